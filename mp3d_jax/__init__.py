@@ -1,0 +1,1 @@
+"""Multi-person 3D pose from one camera."""

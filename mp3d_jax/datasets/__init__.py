@@ -1,0 +1,1 @@
+"""Dataset readers, TFDS builders, Grain pipelines and augmentation."""

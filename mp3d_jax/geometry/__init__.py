@@ -1,0 +1,1 @@
+"""Skeletons, cameras, boxes and rotations. Integer pixel coordinates are pixel centres."""

@@ -1,0 +1,108 @@
+"""Named skeletons. Joints are matched between them by name; left and right are the subject's."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Int, Shaped
+
+
+@dataclasses.dataclass(frozen=True)
+class Skeleton:
+    """An ordered set of joint names."""
+
+    joints: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.joints)
+
+    def indices(self, *names: str) -> Int[np.ndarray, " name"]:
+        return np.array([self.joints.index(name) for name in names], dtype=int)
+
+    @property
+    def mirror(self) -> Int[np.ndarray, " joint"]:
+        """The permutation that swaps left and right."""
+        return self.indices(*map(_other_side, self.joints))
+
+    @property
+    def bones(self) -> list[tuple[int, int]]:
+        """Pairs of joints to draw a line between."""
+        pairs = [*_LIMBS, *(_SPINE if {"neck", "pelvis"} <= set(self.joints) else _TORSO)]
+        if "spine" not in self.joints:
+            pairs.append(("neck", "pelvis"))
+        if "head" not in self.joints:
+            pairs.append(("head_top", "neck"))
+        index = {name: i for i, name in enumerate(self.joints)}
+        return [(index[a], index[b]) for a, b in pairs if a in index and b in index]
+
+    def take_from(
+        self, source: "Skeleton", values: Shaped[np.ndarray, "..."], *, axis: int
+    ) -> Shaped[np.ndarray, "..."]:
+        """Reorder the joint `axis` of `values` from `source`. Joints that it lacks become zero."""
+        zero = np.zeros_like(values.take([0], axis))
+        index = {name: i for i, name in enumerate(source.joints)}
+        order = [index.get(name, len(source)) for name in self.joints]
+        return np.concatenate([values, zero], axis).take(order, axis)
+
+
+def _other_side(name: str) -> str:
+    side, _, part = name.partition("_")
+    return {"left": f"right_{part}", "right": f"left_{part}"}.get(side, name)
+
+
+def _paired(*parts: str) -> tuple[str, ...]:
+    return tuple(f"{side}_{part}" for part in parts for side in ("left", "right"))
+
+
+def _chain(side: str, *parts: str) -> tuple[str, ...]:
+    return tuple(f"{side}_{part}" for part in parts)
+
+
+_ARM = ("shoulder", "elbow", "wrist")
+_LEG = ("hip", "knee", "ankle")
+_LIMBS = [
+    *zip(_paired("shoulder", "elbow"), _paired("elbow", "wrist"), strict=True),
+    *zip(_paired("hip", "knee"), _paired("knee", "ankle"), strict=True),
+    *zip(_paired("ear"), _paired("eye"), strict=True),
+    *((eye, "nose") for eye in _paired("eye")),
+]
+_SPINE = [
+    *(("neck", shoulder) for shoulder in _paired("shoulder")),
+    *(("pelvis", hip) for hip in _paired("hip")),
+    ("pelvis", "spine"),
+    ("spine", "neck"),
+    ("neck", "head"),
+    ("head", "head_top"),
+]
+_TORSO = [
+    *zip(_paired("shoulder"), _paired("hip"), strict=True),
+    ("left_shoulder", "right_shoulder"),
+    ("left_hip", "right_hip"),
+]
+
+LIMBS = Skeleton(_paired(*_ARM, *_LEG))
+COCO = Skeleton(("nose", *_paired("eye", "ear"), *LIMBS.joints))
+MP3D = Skeleton((*COCO.joints, "head_top", "neck", "pelvis", "spine", "head"))
+"""What shipped models give."""
+LSP = Skeleton(
+    (
+        *_chain("right", *_LEG[::-1]),
+        *_chain("left", *_LEG),
+        *_chain("right", *_ARM[::-1]),
+        *_chain("left", *_ARM),
+        "neck",
+        "head_top",
+    )
+)
+MUPOTS = Skeleton(
+    (
+        "head_top",
+        "neck",
+        *_chain("right", *_ARM),
+        *_chain("left", *_ARM),
+        *_chain("right", *_LEG),
+        *_chain("left", *_LEG),
+        "pelvis",
+        "spine",
+        "head",
+    )
+)

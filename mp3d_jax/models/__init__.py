@@ -1,0 +1,1 @@
+"""Networks, as Flax NNX modules. Nothing here touches a file."""

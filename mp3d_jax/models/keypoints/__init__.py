@@ -1,0 +1,1 @@
+"""From one person's features to 2D joints."""

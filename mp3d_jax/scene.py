@@ -1,0 +1,65 @@
+"""The result type: ragged NumPy, with the fields of `poses.json`."""
+
+import dataclasses
+import os
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float, UInt8
+
+FocalSource = Literal["given", "exif", "estimated", "assumed"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Camera:
+    """Intrinsics in pixels of the upright image."""
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    focal_source: FocalSource
+    focal_sd: float
+    """Standard deviation of the focal length, in pixels."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Person:
+    id: int
+    """Lasts through a shot. In unrelated photos it only numbers the people of each."""
+    score: float
+    box: Float[np.ndarray, "4"]
+    """x0, y0, x1, y1 in pixels."""
+    joints_image: Float[np.ndarray, "joint 2"]
+    joints_camera: Float[np.ndarray, "joint 3"]
+    """Metres; x right, y down, z forward."""
+    confidence: Float[np.ndarray, " joint"]
+    """0 for a joint that was inferred, not seen."""
+    depth_sd: float
+    """Standard deviation of the person's depth, in metres."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Frame:
+    source: str
+    index: int
+    """Position in its shot; 0 for a photo on its own."""
+    time: float | None
+    camera: Camera
+    people: tuple[Person, ...]
+    pixels: UInt8[np.ndarray, "height width 3"] | None = dataclasses.field(default=None, repr=False)
+    """Kept only for an image that was passed as an array, since no file could give it again."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scene:
+    joints: tuple[str, ...]
+    frames: tuple[Frame, ...]
+
+    def save(self, folder: str | os.PathLike[str], *, pictures: bool = True) -> None:
+        """Write `poses.json`, and the pictures, into `folder`."""
+        from mp3d_jax.io.results import save_scene
+
+        save_scene(self, folder, pictures=pictures)

@@ -1,0 +1,1 @@
+"""Model folders, and importers for other projects' checkpoints."""
