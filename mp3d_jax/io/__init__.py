@@ -1,0 +1,1 @@
+"""Readers for media and keypoints, and writers for results."""

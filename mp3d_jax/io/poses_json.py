@@ -1,0 +1,128 @@
+"""`poses.json`: a Scene as strict JSON, one line for each field of a person."""
+
+import dataclasses
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mp3d_jax.io.files import file_error, read_json, replacing
+from mp3d_jax.scene import Camera, Frame, Person, Scene
+
+FORMAT = "mp3d-scene"
+VERSION = 1
+_ROUNDING_PX = 0.005
+
+
+def write_scene(scene: Scene, path: str | os.PathLike[str]) -> None:
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "units": "m",
+        "axes": "x right, y down, z forward",
+        "joints": scene.joints,
+    }
+    with replacing(Path(path)) as partial, partial.open("w", encoding="ascii") as file:
+        file.write("{" + _members(header, "\n ") + ',\n "frames": [')
+        for i, frame in enumerate(scene.frames):
+            file.write((",\n  " if i else "\n  ") + _frame_text(frame))
+        file.write("]}\n")
+
+
+def read_scene(path: str | os.PathLike[str]) -> Scene:
+    """Read a `poses.json`. Fields that this version does not know are passed over."""
+    document = read_json(path)
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise file_error(path, f"is not in the {FORMAT} format. Give a poses.json from mp3d.")
+    if (version := document.get("version")) != VERSION:
+        raise file_error(path, f"has version {version!r}, not {VERSION}. Upgrade mp3d_jax.")
+    try:
+        joints = tuple(document["joints"])
+        return Scene(joints, tuple(_frame(frame, len(joints)) for frame in document["frames"]))
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        cause = f"no field {error}" if isinstance(error, KeyError) else error
+        raise file_error(path, f"is damaged ({cause}). Write it again with mp3d.") from error
+
+
+def _frame_text(frame: Frame) -> str:
+    camera = {
+        name: value if isinstance(value, str) else _rounded(value, 6)
+        for name, value in dataclasses.asdict(frame.camera).items()
+    }
+    camera.update(width=int(frame.camera.width), height=int(frame.camera.height))
+    place = {"source": frame.source, "index": int(frame.index), "time": _rounded(frame.time, 6)}
+    people = ",".join(_person_text(person, frame.camera) for person in frame.people)
+    return (
+        f'{{{_members(place, " ")},\n   "camera": {json.dumps(camera)},\n   "people": [{people}]}}'
+    )
+
+
+def _person_text(person: Person, camera: Camera) -> str:
+    # Rounding must not turn a joint that was seen into an inferred one.
+    confidence = np.where(person.confidence > 0, np.maximum(person.confidence, 1e-4), 0)
+    fields = {
+        "id": int(person.id),
+        "score": _rounded(person.score, 6),
+        "box": _rounded(person.box, 3),
+        "joints_image": _rounded(person.joints_image, 3),
+        "joints_camera": _rounded(person.joints_camera, _metre_decimals(person, camera)),
+        "confidence": _rounded(confidence, 4),
+        "depth_sd": _rounded(person.depth_sd, 6),
+    }
+    return "\n    {" + _members(fields, "\n     ") + "}"
+
+
+def _metre_decimals(person: Person, camera: Camera) -> int:
+    """Enough that no joint's projection moves by more than `_ROUNDING_PX`."""
+    joints_m = np.abs(np.nan_to_num(person.joints_camera, nan=1, posinf=1, neginf=1), dtype=float)
+    depth_m = np.maximum(joints_m[:, 2], 1e-6)
+    px_per_m = max(camera.fx, camera.fy) / depth_m * (1 + joints_m[:, :2].max(axis=1) / depth_m)
+    return math.ceil(math.log10(np.fmax(px_per_m.max() * 0.5 / _ROUNDING_PX, 1e4).clip(max=1e12)))
+
+
+def _rounded(values: Any, decimals: int) -> Any:
+    """Plain numbers, with null for what JSON cannot hold."""
+    array = np.array(values, dtype=float).round(decimals)
+    return np.where(np.isfinite(array), array, np.array(None)).tolist()
+
+
+def _members(fields: dict[str, Any], gap: str) -> str:
+    # ASCII escapes carry any file name, even bytes that are not text, to any reader.
+    return f",{gap}".join(
+        f'"{name}": {json.dumps(value, separators=(",", ":"))}' for name, value in fields.items()
+    )
+
+
+def _frame(fields: dict[str, Any], joints: int) -> Frame:
+    camera = fields["camera"]
+    return Frame(
+        source=str(fields["source"]),
+        index=int(fields["index"]),
+        time=None if fields["time"] is None else float(fields["time"]),
+        camera=Camera(
+            width=int(camera["width"]),
+            height=int(camera["height"]),
+            focal_source=camera["focal_source"],
+            **{name: _float(camera[name]) for name in ("fx", "fy", "cx", "cy", "focal_sd")},
+        ),
+        people=tuple(_person(person, joints) for person in fields["people"]),
+    )
+
+
+def _person(fields: dict[str, Any], joints: int) -> Person:
+    return Person(
+        id=int(fields["id"]),
+        score=_float(fields["score"]),
+        box=np.array(fields["box"], float).reshape(4),
+        joints_image=np.array(fields["joints_image"], float).reshape(joints, 2),
+        joints_camera=np.array(fields["joints_camera"], float).reshape(joints, 3),
+        confidence=np.array(fields["confidence"], float).reshape(joints),
+        depth_sd=_float(fields["depth_sd"]),
+    )
+
+
+def _float(value: Any) -> float:
+    return math.nan if value is None else float(value)

@@ -1,0 +1,54 @@
+"""Skeletons and labels on the photo."""
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image
+
+from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.scene import Frame, Person
+from mp3d_jax.viz.canvas import BACKGROUND, Canvas
+from mp3d_jax.viz.figures import colour_of, draw_figure
+
+_BLANK = (52, 57, 70)
+
+
+def draw_overlay(
+    frame: Frame,
+    pixels: UInt8[np.ndarray, "height width 3"] | None,
+    skeleton: Skeleton,
+    size: tuple[int, int],
+) -> Image.Image:
+    """The photo fitted into `size`, or a plain canvas of its shape, with everyone on it."""
+    image_size = np.array([frame.camera.width, frame.camera.height])
+    fitted = np.maximum(np.rint(image_size * (size / image_size).min()), 1)
+    corner = (size - fitted) // 2
+    background = Image.new("RGB", size, BACKGROUND)
+    photo = _resized(pixels, (int(fitted[0]), int(fitted[1])))
+    background.paste(photo, (int(corner[0]), int(corner[1])))
+
+    canvas = Canvas(background)
+    people = sorted(frame.people, key=_distance_m, reverse=True)
+    # The image's integer coordinates are pixel centres; the canvas's are corners.
+    joints = [(np.asarray(p.joints_image) + 0.5) * fitted / image_size + corner for p in people]
+    spans = [np.nan_to_num(np.ptp(xy, axis=0).max()) for xy in joints]
+    for person, xy, span in zip(people, joints, spans, strict=True):
+        draw_figure(canvas, person, xy, skeleton, float(np.clip(span / 50, 2, 7)))
+    for person, xy, span in reversed(list(zip(people, joints, spans, strict=True))):
+        top = np.array([np.median(xy[:, 0]), xy[:, 1].min() - 6 - 0.03 * span])
+        text = f"#{person.id}  {_distance_m(person):.1f} m"
+        canvas.tag(top, text, 20 if len(people) <= 8 else 13, colour_of(person))
+    return canvas.finish()
+
+
+def _distance_m(person: Person) -> float:
+    return float(np.linalg.norm(np.mean(person.joints_camera, axis=0)))
+
+
+def _resized(
+    pixels: UInt8[np.ndarray, "height width 3"] | None, size: tuple[int, int]
+) -> Image.Image:
+    if pixels is None:
+        return Image.new("RGB", size, _BLANK)
+    # Filtering every pixel of a huge photo would take longer than the rest of the picture.
+    step = max(min(pixels.shape[1] // size[0], pixels.shape[0] // size[1]) // 2, 1)
+    return Image.fromarray(pixels[::step, ::step]).resize(size, Image.Resampling.BICUBIC)

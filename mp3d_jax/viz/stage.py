@@ -1,0 +1,86 @@
+"""The level ground and the limits that the 3D views of a shot share.
+
+The stage's axes are x right, y ahead and z up, in metres from the camera.
+"""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Float
+
+from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.scene import Frame, Person
+
+_CHAIN = ("ankle", "knee", "hip", "shoulder")
+_CHAIN_JOINTS = tuple(f"{side}_{part}" for part in _CHAIN for side in ("left", "right"))
+_MIN_STRAIGHTNESS = 0.94
+# A straight body that implies another camera than these is more likely lying or diving.
+_PITCH_DOWN_DEG = (-25.0, 60.0)
+_MAX_ROLL_DEG = 20.0
+_ANKLE_HEIGHT_M = 0.08
+_MIN_REACH_M = 8.0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stage:
+    R_stage_cam: Float[np.ndarray, "3 3"]
+    low_m: Float[np.ndarray, "3"]
+    """With `high_m`, the box around everyone but far outliers. Its base is the floor."""
+    high_m: Float[np.ndarray, "3"]
+
+    def joints_m(self, person: Person) -> Float[np.ndarray, "joint 3"]:
+        return np.asarray(person.joints_camera) @ self.R_stage_cam.T
+
+    def holds(self, person: Person) -> bool:
+        ground_m = self.joints_m(person).mean(axis=0)[:2]
+        return bool(((ground_m >= self.low_m[:2]) & (ground_m <= self.high_m[:2])).all())
+
+
+def fit_stage(frames: Sequence[Frame], skeleton: Skeleton) -> Stage:
+    """One stage for all `frames`, so that the views hold still through a shot."""
+    people = [p for frame in frames for p in frame.people if np.isfinite(p.joints_camera).all()]
+    tilts = [tilt for person in people if (tilt := _camera_tilt(person, skeleton))]
+    pitch, roll = np.median(tilts, axis=0) if tilts else (0.0, 0.0)
+    # Cameras are often pitched and seldom rolled, while a single body often leans.
+    roll *= len(tilts) / (len(tilts) + 4)
+    up = np.array(
+        [math.sin(roll), -math.cos(roll) * math.cos(pitch), -math.cos(roll) * math.sin(pitch)]
+    )
+    right = np.cross([0.0, 0.0, 1.0], up)
+    right /= np.linalg.norm(right)
+    rotation = np.stack([right, np.cross(up, right), up])
+    if not people:
+        return Stage(rotation, np.array([-2.0, 2.0, -1.5]), np.array([2.0, 6.0, 0.3]))
+
+    joints_m = np.array([person.joints_camera for person in people], dtype=float) @ rotation.T
+    ground_m = joints_m.mean(axis=1)[:, :2]
+    # The nearer of two middle people, so that of a pair it is the far one who is left out.
+    middle_m = ground_m[np.argsort(ground_m[:, 1])[(len(people) - 1) // 2]]
+    apart_m = np.linalg.norm(ground_m - middle_m, axis=1)
+    reach_m = max(_MIN_REACH_M, middle_m[1], 3 * np.quantile(apart_m, 0.75, method="lower"))
+    joints_m = joints_m[apart_m <= reach_m]
+    low_m, high_m = joints_m.min(axis=(0, 1)) - 0.4, joints_m.max(axis=(0, 1)) + 0.4
+    low_m[2] = np.quantile(joints_m[..., 2].min(axis=1), 0.2, method="lower") - _ANKLE_HEIGHT_M
+    high_m[2] = max(high_m[2] - 0.3, low_m[2] + 1.8)
+    return Stage(rotation, low_m, high_m)
+
+
+def _camera_tilt(person: Person, skeleton: Skeleton) -> tuple[float, float] | None:
+    """The downward pitch and the roll in radians, if `person` was seen whole and is standing."""
+    if not set(_CHAIN_JOINTS) <= set(skeleton.joints):
+        return None
+    pairs = skeleton.indices(*_CHAIN_JOINTS).reshape(-1, 2)
+    if not (person.confidence[pairs] > 0).any(axis=1).all():
+        return None
+    chain_m = person.joints_camera[pairs].mean(axis=1)
+    x, y, z = chain_m[-1] - chain_m[0]
+    length_m = np.linalg.norm(np.diff(chain_m, axis=0), axis=1).sum()
+    pitch, roll = math.atan2(-z, -y), math.atan2(x, math.hypot(y, z))
+    standing = (
+        math.hypot(x, y, z) > _MIN_STRAIGHTNESS * length_m
+        and _PITCH_DOWN_DEG[0] < math.degrees(pitch) < _PITCH_DOWN_DEG[1]
+        and abs(math.degrees(roll)) < _MAX_ROLL_DEG
+    )
+    return (pitch, roll) if standing else None
