@@ -1,0 +1,205 @@
+"""Bounded Gauss-Newton as a jaxopt solver, with implicit derivatives. Only this imports jaxopt."""
+
+import dataclasses
+import functools
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from mp3d_jax.placement import blocks, terms
+from mp3d_jax.placement.losses import Loss
+from mp3d_jax.placement.problem import NEAREST, SCALE, Params, Problem, contact_scale
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", DeprecationWarning)
+    from jaxopt import base, implicit_diff
+
+_LENS_RANGE = (1e-3, 1e3)  # Without a prior, Eq. 3 can run away to an infinite focal length.
+_WARM_UP = 2
+_CPU_CHUNK = 64
+
+
+class State(NamedTuple):
+    iter_num: Int[Array, ""]
+    error: Float[Array, ""]
+    """The last step's effect on the image, relative to the people's size."""
+    pinned: Bool[Array, " person"]
+    """Whose scale is held at a bound."""
+    last_step: Float[Array, " person_and_lens"]
+    gain: Float[Array, " person_and_lens"]
+
+
+class Solution(NamedTuple):
+    params: Params
+    pinned: Bool[Array, " person"]
+    converged: Bool[Array, ""]
+
+
+@dataclasses.dataclass(eq=False)
+class GaussNewton(base.IterativeSolver):
+    """Steps in the lens and all people together, with the people eliminated.
+
+    jaxopt's LevenbergMarquardt would factor one dense matrix, cubic in people, and would damp a
+    whole clip for the sake of one badly fitting person.
+    """
+
+    loss: Loss
+    estimate_noise: bool
+    maxiter: int
+    tol: float
+    jit: bool = True
+    unroll: bool = False
+    implicit_diff: bool = False  # `solve` attaches a rule that also serves forward mode.
+
+    def init_state(self, params: Params, problem: Problem) -> State:
+        ones = jnp.ones(len(params.people) + 1, params.lens.dtype)
+        return State(jnp.int32(0), jnp.inf * ones[0], ~problem.sized, 0 * ones, ones)
+
+    def update(self, params: Params, state: State, problem: Problem) -> base.OptStep:
+        # Far from the fit, residuals measure the first guess and not the noise or the outliers.
+        warming_up = state.iter_num < _WARM_UP
+        columns = blocks.linearise(functools.partial(terms.reprojection, problem=problem), params)
+        slopes = terms.joint_slopes(columns[-1], params, problem, self.loss)
+        slopes = jnp.where(warming_up, 1, slopes)
+        normal = blocks.gram(columns, slopes)
+
+        scale, downhill = params.people[:, SCALE], -normal[:, SCALE, -1]
+        contact = contact_scale(params.lens, problem)
+        at_far_bound = (scale <= problem.min_scale) & (downhill < 0)
+        at_near_bound = (scale >= 0.999 * NEAREST * contact) & (downhill > 0)
+        pinned = at_far_bound | at_near_bound | ~problem.sized
+        held = pinned[:, None] & (jnp.arange(normal.shape[-1]) == SCALE)
+        model = blocks.reduce_to_lens(jnp.where(held[:, None] | held[..., None], 0, normal))
+
+        variance = params.variance
+        if self.estimate_noise:
+            # Leave out at first what another lens could explain. Taken for noise, it could hold
+            # a few exact joints in a local minimum near the prior.
+            explained = model.gradient**2 / jnp.where(model.curvature > 0, model.curvature, 1)
+            unexplained = model.sum_of_squares - jnp.where(warming_up, explained, 0)
+            variance = terms.noise_variance(unexplained, problem)
+        lens_step, stiffness = _lens_step(params.lens, variance, model, problem)
+
+        # Large residuals make Gauss-Newton overshoot. Costs are too coarse in float32 for a line
+        # search near the optimum, so whatever swings back and forth has its steps shortened.
+        step = jnp.append(model.own_step[:, SCALE], lens_step)
+        swings = (step * state.last_step < 0) & (abs(step) > abs(state.last_step) / 2)
+        gain = jnp.where(swings, state.gain / 2, jnp.minimum(1.25 * state.gain, 1))
+        lens = params.lens + gain[-1] * lens_step
+        people_step = gain[:-1, None] * model.own_step + model.follow * (lens - params.lens)
+
+        # Approach the camera by halves, so that no joint ever crosses its plane.
+        nearness = jnp.minimum((1 + scale / contact) / 2, NEAREST)
+        new_scale = jnp.clip(scale + people_step[:, SCALE], scale / 4, 4 * scale)
+        new_scale = jnp.clip(new_scale, problem.min_scale, nearness * contact_scale(lens, problem))
+        people = (params.people + people_step).at[:, SCALE].set(new_scale)
+
+        size = (slopes * (problem.weights * problem.joints_px) ** 2).sum((0, 2))
+        moved = abs((model.own_step * normal[:, :-2, -1]).sum(-1))
+        error = jnp.maximum(
+            jnp.max(moved / jnp.where(size > 0, size, 1), initial=0),
+            lens_step**2 * stiffness / jnp.where(size.sum() > 0, size.sum(), 1),
+        )
+        # The first reweighted step is still to come.
+        error = jnp.where(warming_up, jnp.inf, jnp.sqrt(error))
+        state = State(state.iter_num + 1, error, pinned, step, gain)
+        return base.OptStep(Params(people, lens, variance), state)
+
+    def optimality_fun(
+        self, params: Params, problem: Problem, pinned: Bool[Array, " person"]
+    ) -> Params:
+        """One equation per unknown, each zero at the solution."""
+        function = functools.partial(terms.reprojection, problem=problem)
+        residuals, pull_back = jax.vjp(function, params.people, params.lens)
+        pull = terms.joint_slopes(residuals, params, problem, self.loss) * residuals
+        people, lens = pull_back(pull)
+
+        scale = params.people[:, SCALE]
+        nearest = NEAREST * contact_scale(params.lens, problem)
+        bound = jnp.where(scale < 0.99 * nearest, problem.min_scale, nearest)
+        people = people.at[:, SCALE].set(jnp.where(pinned, scale - bound, people[:, SCALE]))
+
+        prior = jnp.log(params.lens) / params.lens
+        lens = terms.prior_variance(problem) * lens + params.variance * prior
+        lens = jnp.where(_in_range(params.lens), lens, params.lens)
+        noise = terms.noise_variance((pull * residuals).sum(), problem)
+        return Params(people, lens, params.variance - (noise if self.estimate_noise else 1))
+
+
+def solve(
+    start: Params, problem: Problem, *, loss: Loss, estimate_noise: bool, max_iterations: int
+) -> Solution:
+    """Minimise the cost. Derivatives are those of the optimum, taken wherever the solver stops."""
+    tol = 2e-6 if start.lens.dtype == jnp.float32 else 1e-11
+    solver = GaussNewton(loss, estimate_noise, max_iterations, tol)
+
+    def run(start: Params, problem: Problem) -> Solution:
+        params, state = solver.run(start, problem)
+        return Solution(params, state.pinned, (state.error <= tol) & _in_range(params.lens))
+
+    @jax.custom_jvp
+    def optimum(start: Params, problem: Problem) -> Solution:
+        return _chunked_on_cpu(run)(start, problem)
+
+    @optimum.defjvp
+    def optimum_jvp(inputs: tuple, tangents: tuple) -> tuple[Solution, Solution]:
+        solution = optimum(*inputs)
+        equations = functools.partial(solver.optimality_fun, pinned=solution.pinned)
+        # root_jvp would negate the tangents, which masks do not have.
+        _, change = jax.jvp(functools.partial(equations, solution.params), inputs[1:], tangents[1:])
+        tangent = implicit_diff.root_jvp(
+            lambda params, shift: jax.tree.map(jnp.add, equations(params, inputs[1]), shift),
+            solution.params,
+            (jax.tree.map(jnp.zeros_like, solution.params),),
+            (change,),
+            solve=blocks.solve_arrowhead,
+        )
+        flags = map(jax.custom_derivatives.zero_from_primal, solution[1:])
+        return solution, Solution(tangent, *flags)
+
+    return optimum(jax.lax.stop_gradient(start), problem)
+
+
+def _lens_step(
+    lens: Float[Array, ""], variance: Float[Array, ""], model: blocks.Reduced, problem: Problem
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """Newton's step on the joints' model plus the prior, and the curvature that it met."""
+    # Toward long lenses the prior curves more than Gauss-Newton assumes, by enough to diverge.
+    prior_curvature = variance * jnp.maximum(1 - jnp.log(lens), 1) / lens**2
+    trust = terms.prior_variance(problem)
+    curvature = trust * model.curvature + prior_curvature
+    step = -(trust * model.gradient + variance * jnp.log(lens) / lens) / curvature
+    step = jnp.clip(lens + jnp.clip(step, -0.9 * lens, 3 * lens), *_LENS_RANGE) - lens
+    return step, curvature / jnp.where(trust > 0, trust, 1)
+
+
+def _in_range(lens: Float[Array, ""]) -> Bool[Array, ""]:
+    return (lens > 1.01 * _LENS_RANGE[0]) & (lens < 0.99 * _LENS_RANGE[1])
+
+
+def _chunked_on_cpu(function: Any) -> Any:
+    """Make `vmap` work through chunks, which fit the cache and wait only for their own slowest."""
+    if jax.default_backend() != "cpu":
+        return function
+    chunked = jax.custom_batching.custom_vmap(function)
+
+    @chunked.def_vmap
+    def rule(size: int, batched: list, *args: Any) -> tuple[Solution, Any]:
+        count = max(-(-size // _CPU_CHUNK), 1)
+        width = -(-size // count)
+
+        def split(x: Array, has_axis: bool) -> Array:
+            x = x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
+            # A shorter last chunk would be compiled apart, so it is filled up with repeats.
+            x = jnp.concatenate([x, x[: count * width - size]])
+            return x.reshape(count, width, *x.shape[1:])
+
+        chunks = jax.tree.map(split, list(args), list(batched))
+        out = jax.lax.map(lambda chunk: jax.vmap(function)(*chunk), chunks)
+        out = jax.tree.map(lambda x: x.reshape(count * width, *x.shape[2:])[:size], out)
+        return out, jax.tree.map(lambda _: True, out)
+
+    return chunked

@@ -1,0 +1,50 @@
+"""The parts of the cost: reprojection, the focal prior, and the noise that balances the two."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from mp3d_jax.placement.losses import Loss, loss_slopes, total_loss
+from mp3d_jax.placement.problem import SCALE, Params, Problem
+
+
+def reprojection(
+    people: Float[Array, "person 3"], lens: Float[Array, ""], problem: Problem
+) -> Float[Array, "2 person joint"]:
+    """Projected minus observed joints in pixels, times their weights."""
+    offset_px, scale = people.T[:2, :, None], people[:, SCALE, None]
+    relief = scale * problem.joints_m[2] * (lens / problem.prior_focal_px)
+    observed_px = problem.centroid_px[..., None] + problem.joints_px
+    # Over a common denominator the centroid's large coordinates cancel on paper, not in float32.
+    error_px = offset_px + scale * problem.joints_m[:2] - problem.joints_px - relief * observed_px
+    return error_px * (problem.weights / (1 + relief))
+
+
+def joint_slopes(
+    residuals: Float[Array, "2 person joint"], params: Params, problem: Problem, loss: Loss
+) -> Float[Array, "person joint"]:
+    """The factors on each joint's squared residual under which least squares follows `loss`."""
+    squares = residuals[0] ** 2 + residuals[1] ** 2
+    return loss_slopes(loss, squares / params.variance, problem.weights > 0)
+
+
+def prior_variance(problem: Problem) -> Float[Array, ""]:
+    """Of ln f. Discounting the joints' evidence is the same as tightening the prior."""
+    return problem.prior_sd**2 * problem.evidence
+
+
+def noise_variance(sum_of_squares: Float[Array, ""], problem: Problem) -> Float[Array, ""]:
+    """The variance of a residual, estimated from their sum of squares at the fit."""
+    dof = 2 * (problem.weights > 0).sum() - 3 * problem.sized.sum() - (problem.prior_sd > 0)
+    # Without this floor, rounding errors would count as evidence about the lens.
+    rounding_px = jnp.finfo(sum_of_squares.dtype).eps * problem.long_side_px
+    estimate = jnp.maximum(sum_of_squares, 0) / jnp.maximum(dof, 1) + rounding_px**2
+    # With no equation to spare a perfect fit proves nothing, so assume poor joints.
+    return jnp.where(dof > 0, estimate, (problem.long_side_px / 100) ** 2)
+
+
+def cost(params: Params, problem: Problem, loss: Loss) -> Float[Array, ""]:
+    """Half the loss plus half the prior's squared residual, in the units of squared residuals."""
+    squares = (reprojection(params.people, params.lens, problem) ** 2).sum(0)
+    fit = total_loss(loss, squares / params.variance, problem.weights > 0)
+    prior = jnp.log(params.lens) ** 2 / jnp.where(problem.prior_sd > 0, prior_variance(problem), 1)
+    return params.variance * (fit + prior) / 2
