@@ -55,6 +55,6 @@ def _focal_over_sensor(tags: Mapping[int, Any], recorded_long_px: float | int) -
 def _positive(tags: Mapping[int, Any], tag: int) -> float:
     """A tag's value, or 0, which is how EXIF itself says "unknown"."""
     value = tags.get(tag)
-    if not isinstance(value, numbers.Rational) or not value.denominator:
+    if not isinstance(value, numbers.Real) or not getattr(value, "denominator", 1):
         return 0.0
-    return max(float(value), 0.0)
+    return float(value) if 0 < float(value) < math.inf else 0.0

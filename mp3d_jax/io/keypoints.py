@@ -218,10 +218,12 @@ def _side(image: dict[str, Any], field: str) -> int:
 
 
 def _number(row: dict[str, Any], field: str, default: float) -> float:
+    if row.get(field) is None:
+        return default
     value = _numbers(row, field)
-    if value.size != 1 or np.isinf(value).any():
+    if value.size != 1 or not np.isfinite(value).all():
         raise _unexpected(field, row[field], "a number")
-    return default if np.isnan(value).all() else value.item()
+    return value.item()
 
 
 def _numbers(row: dict[str, Any], field: str) -> Float[np.ndarray, "..."]:

@@ -73,8 +73,9 @@ def _shots(
     inputs: Sequence[str | os.PathLike[str]], sequence: bool, report: _Report
 ) -> Iterator[list[str]]:
     """The files of each shot."""
+    given = [os.fspath(path) for path in inputs]
     # Unlike Path.is_dir, this never raises, and does not take "" for the current folder.
-    for are_folders, paths in itertools.groupby(map(os.fspath, inputs), os.path.isdir):
+    for are_folders, paths in itertools.groupby(given, os.path.isdir):
         if not are_folders:
             yield from _group(list(paths), sequence)
             continue

@@ -53,7 +53,8 @@ def count_frames(source: str) -> int | None:
     """The number of frames that the header promises, if it does."""
     container, stream = _open(source)
     with container:
-        return stream.frames or round(_duration_s(container) / _frame_step_s(stream)) or None
+        timed = round(_duration_s(container, stream) / _frame_step_s(stream))
+        return stream.frames or timed or None
 
 
 def _open(source: str) -> tuple[Any, Any]:
@@ -82,8 +83,10 @@ def _decode(source: str, container: Any, stream: Any) -> Iterator[Any]:
 
     count, reached_s, damaged = 0, 0.0, False
     try:
-        # Sound counts towards the duration, so it is followed too.
-        for packet in container.demux(stream, *container.streams.audio):
+        # Sound and subtitles count towards a container's duration, so they are followed too.
+        for packet in container.demux(
+            stream, *container.streams.audio, *container.streams.subtitles
+        ):
             if packet.size:
                 damaged = packet.is_corrupt
                 ticks = max(packet.pts or 0, packet.dts or 0) + (packet.duration or 0)
@@ -106,7 +109,7 @@ def _decode(source: str, container: Any, stream: Any) -> Iterator[Any]:
     if not count:
         raise file_error(source, "has no frame that can be decoded. Copy or export it again.")
     # A file that was cut between two packets ends without any error.
-    missing_s = _duration_s(container) - reached_s
+    missing_s = _duration_s(container, stream) - reached_s
     if damaged or missing_s > _DURATION_SLACK_S + _frame_step_s(stream):
         promised = count_frames(source) or 0
         share = f"{count} of about {promised}" if promised > count else count
@@ -114,7 +117,10 @@ def _decode(source: str, container: Any, stream: Any) -> Iterator[Any]:
         raise file_error(source, problem)
 
 
-def _duration_s(container: Any) -> float:
+def _duration_s(container: Any, stream: Any) -> float:
+    """The video's own if known, since a camera's telemetry track may outlast it."""
+    if stream.duration:
+        return float(stream.duration * stream.time_base)
     return (container.duration or 0) / 1e6
 
 

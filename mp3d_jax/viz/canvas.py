@@ -50,12 +50,14 @@ class Canvas:
         return _font(size).getlength(text) / _SUPERSAMPLE
 
     def tag(self, above: Any, text: str, size: int, colour: Colour) -> None:
-        """A label over a point, kept in view and, where there is room, off the earlier ones."""
+        """A label over a point, kept in view. Left out if it would cover an earlier one."""
         half = np.array([self.text_width(text, size) / 2 + 0.45 * size, 0.72 * size])
-        for rows in (1, 3.1, 5.2, -1.1):
+        for rows in (1, 3.1, 5.2):
             centre = np.clip(above - rows * half * [0, 1], half + 2, self.size - half - 2)
             if not any((abs(centre - c) < half + h).all() for c, h in self._tags):
                 break
+        else:
+            return
         self._tags.append((centre, half))
         if xy := _scaled([centre - half, centre + half]):
             self._draw.rounded_rectangle(xy, 0.4 * size * _SUPERSAMPLE, colour)
@@ -64,7 +66,7 @@ class Canvas:
 
 def _scaled(points: Any) -> list[float]:
     """Pillow's flat coordinates; none for a shape that is not finite or is far out of sight."""
-    xy = np.ravel(points)
+    xy = np.ravel(points).astype(float)
     return (xy * _SUPERSAMPLE).tolist() if np.abs(xy).max() < _REACH_PX else []
 
 

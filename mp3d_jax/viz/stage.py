@@ -21,6 +21,7 @@ _PITCH_DOWN_DEG = (-25.0, 60.0)
 _MAX_ROLL_DEG = 20.0
 _ANKLE_HEIGHT_M = 0.08
 _MIN_REACH_M = 8.0
+_MARGIN_M = 0.6
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,9 +62,9 @@ def fit_stage(frames: Sequence[Frame], skeleton: Skeleton) -> Stage:
     apart_m = np.linalg.norm(ground_m - middle_m, axis=1)
     reach_m = max(_MIN_REACH_M, middle_m[1], 3 * np.quantile(apart_m, 0.75, method="lower"))
     joints_m = joints_m[apart_m <= reach_m]
-    low_m, high_m = joints_m.min(axis=(0, 1)) - 0.4, joints_m.max(axis=(0, 1)) + 0.4
+    low_m, high_m = joints_m.min(axis=(0, 1)) - _MARGIN_M, joints_m.max(axis=(0, 1)) + _MARGIN_M
     low_m[2] = np.quantile(joints_m[..., 2].min(axis=1), 0.2, method="lower") - _ANKLE_HEIGHT_M
-    high_m[2] = max(high_m[2] - 0.3, low_m[2] + 1.8)
+    high_m[2] = max(high_m[2] - _MARGIN_M, low_m[2] + 1.8)
     return Stage(rotation, low_m, high_m)
 
 

@@ -14,7 +14,7 @@ from mp3d_jax.viz.canvas import BACKGROUND, INK, MUTED, PANEL, Canvas
 from mp3d_jax.viz.figures import colour_of, draw_figure
 from mp3d_jax.viz.stage import Stage
 
-_AZIMUTH = math.radians(32)
+_AZIMUTH = math.radians(27)
 _ELEVATION = math.radians(20)
 _FLOOR = (44, 50, 64)
 _GRID = (72, 80, 100)
@@ -39,28 +39,15 @@ def draw_oblique(
     right = np.array([math.cos(_AZIMUTH), math.sin(_AZIMUTH), 0.0])
     ahead = np.array([-right[1], right[0], 0.0]) * math.cos(_ELEVATION)
     ahead[2] = -math.sin(_ELEVATION)
-    step_m = _grid_step_m((stage.high_m - stage.low_m)[:2].max() / 12)
-    low_m, high_m = stage.low_m.copy(), stage.high_m.copy()
-    low_m[:2] = np.floor(low_m[:2] / step_m) * step_m
-    high_m[:2] = np.ceil(high_m[:2] / step_m) * step_m
-    floor_m = _corners(low_m, high_m)[[0, 2, 6, 4]]
-    in_view_m = np.vstack([floor_m, _corners(stage.low_m, stage.high_m)])
-    view = _fit(np.stack([right, np.cross(ahead, right)]), in_view_m, canvas, (44, 26))
-
-    canvas.polygon(view(floor_m), _FLOOR)
-    for x in np.arange(low_m[0], high_m[0] + step_m / 2, step_m):
-        canvas.line(view(np.array([[x, y, low_m[2]] for y in (low_m[1], high_m[1])])), _GRID, 1.0)
-    for i, y in enumerate(np.arange(low_m[1], high_m[1] + step_m / 2, step_m)):
-        ends = view(np.array([[x, y, low_m[2]] for x in (low_m[0], high_m[0])]))
-        canvas.line(ends, _GRID, 1.0)
-        if i % math.ceil(42 / (step_m * view.px_per_m)) == 0:
-            canvas.text(np.add(ends[1], (9, 6)), f"{y:g} m", 13, MUTED)
+    axes = np.stack([right, np.cross(ahead, right)])
+    view = _fit(axes, _corners(stage.low_m, stage.high_m), canvas, (44, 18))
+    _draw_floor(canvas, view, stage)
 
     people = [(person, stage.joints_m(person)) for person in frame.people if stage.holds(person)]
     people.sort(key=lambda pair: -pair[1].mean(axis=0) @ ahead)
     width = float(np.clip(0.045 * view.px_per_m, 1.5, 5))
     for person, joints_m in people:
-        shadow = view(joints_m * [1, 1, 0] + [0, 0, low_m[2]])
+        shadow = view(joints_m * [1, 1, 0] + [0, 0, stage.low_m[2]])
         for a, b in skeleton.bones:
             canvas.line(shadow[[a, b]], BACKGROUND, 1.3 * width, 0.7)
         # Without a plumb line, someone above the floor would seem to stand further back on it.
@@ -81,8 +68,9 @@ def draw_oblique(
 def draw_plan(frame: Frame, skeleton: Skeleton, stage: Stage, size: tuple[int, int]) -> Image.Image:
     """The camera on the left, its field of view, and each person with their depth's spread."""
     canvas = Canvas(Image.new("RGB", size, PANEL))
-    # Room beyond the furthest person for their bar.
-    in_view_m = np.vstack([np.zeros(3), _corners(stage.low_m, stage.high_m * [1, 1.1, 1])])
+    # Room on both sides of the camera, and beyond the furthest person for their bar.
+    camera_m = np.outer([-0.12, 0.12], [stage.high_m[1], 0, 0])
+    in_view_m = np.vstack([camera_m, _corners(stage.low_m, stage.high_m * [1, 1.1, 1])])
     view = _fit(np.array([[0.0, 1.0, 0.0], [1.0, 0.0, 0.0]]), in_view_m, canvas, (40, 30))
     _draw_ranges(canvas, view)
     _draw_camera(canvas, view, frame.camera, stage)
@@ -105,6 +93,19 @@ def draw_plan(frame: Frame, skeleton: Skeleton, stage: Stage, size: tuple[int, i
     _title(canvas, "From above")
     canvas.text((size[0] - 14, 20), "bars: depth ± 1 sd", 14, MUTED, "rm")
     return canvas.finish()
+
+
+def _draw_floor(canvas: Canvas, view: _View, stage: Stage) -> None:
+    (left, near, floor), (right, far, _) = stage.low_m, stage.high_m
+    step_m = _grid_step_m(max(right - left, far - near) / 12)
+    canvas.polygon(view(_corners(stage.low_m, stage.high_m)[[0, 2, 6, 4]]), _FLOOR)
+    for x in np.arange(math.ceil(left / step_m), right / step_m) * step_m:
+        canvas.line(view(np.array([[x, near, floor], [x, far, floor]])), _GRID, 1.0)
+    for i, y in enumerate(np.arange(math.ceil(near / step_m), far / step_m) * step_m):
+        ends = view(np.array([[left, y, floor], [right, y, floor]]))
+        canvas.line(ends, _GRID, 1.0)
+        if i % math.ceil(44 / (step_m * view.px_per_m)) == 0:
+            canvas.text(np.add(ends[1], (9, 6)), f"{y:g} m", 13, MUTED)
 
 
 def _draw_ranges(canvas: Canvas, view: _View) -> None:
