@@ -1,0 +1,44 @@
+"""ResNet and ResNeXt weights under the names that torchvision and timm share."""
+
+import numpy as np
+
+from mp3d_jax.models.backbones.resnet import ResNetConfig
+from mp3d_jax.weights.tables import CONV, Row, Tensors
+
+_BATCH_NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "variance"}
+
+
+def resnet_rows(config: ResNetConfig, source: str = "", destination: str = "") -> list[Row]:
+    """The table for a trunk under these prefixes. `fold_batch_norms` must follow it."""
+    layers = [("conv1", "bn1", "stem")]
+    for stage, depth in enumerate(config.depths):
+        for block in range(depth):
+            theirs, ours = f"layer{stage + 1}.{block}", f"stages.{stage}.{block}"
+            layers += [
+                (f"{theirs}.conv{n + 1}", f"{theirs}.bn{n + 1}", f"{ours}.convs.{n}")
+                for n in range(3 if config.bottleneck else 2)
+            ]
+            if block == 0 and (stage > 0 or config.bottleneck):
+                layers += [(f"{theirs}.downsample.0", f"{theirs}.downsample.1", f"{ours}.shortcut")]
+    rows = []
+    for conv, norm, ours in layers:
+        rows.append(Row(f"{source}{conv}.weight", f"{destination}{ours}.kernel", CONV))
+        rows += [
+            Row(f"{source}{norm}.{a}", f"{destination}{ours}.{b}") for a, b in _BATCH_NORM.items()
+        ]
+    return rows
+
+
+def without_batch_counts(tensors: Tensors) -> dict[str, np.ndarray]:
+    """Drop PyTorch's step counters, which files hold for some BatchNorms and not for others."""
+    return {name: tensors[name] for name in tensors if not name.endswith(".num_batches_tracked")}
+
+
+def fold_batch_norms(renamed: Tensors, epsilon: float = 1e-5) -> dict[str, np.ndarray]:
+    """Merge each BatchNorm's mean and variance into its scale and bias."""
+    folded = dict(renamed)
+    for layer in [name.removesuffix("variance") for name in renamed if name.endswith(".variance")]:
+        scale = folded[f"{layer}scale"] / np.sqrt(folded.pop(f"{layer}variance") + epsilon)
+        folded[f"{layer}bias"] = folded[f"{layer}bias"] - folded.pop(f"{layer}mean") * scale
+        folded[f"{layer}scale"] = scale
+    return folded
