@@ -108,16 +108,8 @@ def place_clip(
     n / (1 + (n - 1) ρ) independent ones: all n for ρ = 0, and never more than 1 / ρ.
     """
     camera = _Camera(image_size, focal, principal_point, prior_log_focal, prior_log_focal_sd)
-    return _place(
-        joints_image,
-        joints_root,
-        weights,
-        camera,
-        frame_correlation,
-        skeleton,
-        loss,
-        max_iterations,
-    )
+    joints = joints_image, joints_root, weights
+    return _place(*joints, camera, frame_correlation, skeleton, loss, max_iterations)
 
 
 class _Camera(NamedTuple):

@@ -15,7 +15,7 @@ from mp3d_jax.placement.problem import Params
 
 
 class Reduced(NamedTuple):
-    """Gauss-Newton's model of the cost along the lens, with every person following at their best."""
+    """Gauss-Newton's model of the cost along the lens, with each person at their best."""
 
     own_step: Float[Array, "person unknown"]
     """Each person's step if the lens stays."""

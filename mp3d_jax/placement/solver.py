@@ -15,11 +15,11 @@ from mp3d_jax.placement.problem import NEAREST, SCALE, Params, Problem, contact_
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", DeprecationWarning)
-    from jaxopt import base, implicit_diff
+    from jaxopt import base, loop
 
 _LENS_RANGE = (1e-3, 1e3)  # Without a prior, Eq. 3 can run away to an infinite focal length.
 _WARM_UP = 2
-_CPU_CHUNK = 64
+_CPU_CHUNK = 16
 
 
 class State(NamedTuple):
@@ -51,8 +51,17 @@ class GaussNewton(base.IterativeSolver):
     maxiter: int
     tol: float
     jit: bool = True
-    unroll: bool = False
-    implicit_diff: bool = False  # `solve` attaches a rule that also serves forward mode.
+
+    def run(self, params: Params, problem: Problem) -> base.OptStep:
+        # The inherited method unrolls the first step, which would then be compiled twice. Its
+        # derivative serves reverse mode alone; `solve` attaches one for both.
+        return loop.while_loop(
+            lambda step: step.state.error > self.tol,
+            lambda step: self.update(step.params, step.state, problem),
+            base.OptStep(params, self.init_state(params, problem)),
+            maxiter=self.maxiter,
+            jit=self.jit,
+        )
 
     def init_state(self, params: Params, problem: Problem) -> State:
         ones = jnp.ones(len(params.people) + 1, params.lens.dtype)
@@ -99,9 +108,11 @@ class GaussNewton(base.IterativeSolver):
 
         size = (slopes * (problem.weights * problem.joints_px) ** 2).sum((0, 2))
         moved = abs((model.own_step * normal[:, :-2, -1]).sum(-1))
+        # Under a tight prior, even the lens's last bit would count as a large step.
+        lens_moved = jnp.maximum(abs(lens_step) - 2 * jnp.finfo(lens.dtype).eps * lens, 0)
         error = jnp.maximum(
             jnp.max(moved / jnp.where(size > 0, size, 1), initial=0),
-            lens_step**2 * stiffness / jnp.where(size.sum() > 0, size.sum(), 1),
+            lens_moved**2 * stiffness / jnp.where(size.sum() > 0, size.sum(), 1),
         )
         # The first reweighted step is still to come.
         error = jnp.where(warming_up, jnp.inf, jnp.sqrt(error))
@@ -124,7 +135,7 @@ class GaussNewton(base.IterativeSolver):
 
         prior = jnp.log(params.lens) / params.lens
         lens = terms.prior_variance(problem) * lens + params.variance * prior
-        lens = jnp.where(_in_range(params.lens), lens, params.lens)
+        lens = jnp.where(_in_range(params.lens), lens, params.lens)  # At a bound, it stays.
         noise = terms.noise_variance((pull * residuals).sum(), problem)
         return Params(people, lens, params.variance - (noise if self.estimate_noise else 1))
 
@@ -148,15 +159,10 @@ def solve(
     def optimum_jvp(inputs: tuple, tangents: tuple) -> tuple[Solution, Solution]:
         solution = optimum(*inputs)
         equations = functools.partial(solver.optimality_fun, pinned=solution.pinned)
-        # root_jvp would negate the tangents, which masks do not have.
-        _, change = jax.jvp(functools.partial(equations, solution.params), inputs[1:], tangents[1:])
-        tangent = implicit_diff.root_jvp(
-            lambda params, shift: jax.tree.map(jnp.add, equations(params, inputs[1]), shift),
-            solution.params,
-            (jax.tree.map(jnp.zeros_like, solution.params),),
-            (change,),
-            solve=blocks.solve_arrowhead,
-        )
+        # The implicit function theorem: the solution moves so as to keep the equations at zero.
+        _, change = jax.jvp(lambda p: equations(solution.params, p), inputs[1:], tangents[1:])
+        _, matvec = jax.linearize(lambda p: equations(p, inputs[1]), solution.params)
+        tangent = blocks.solve_arrowhead(matvec, jax.tree.map(jnp.negative, change))
         flags = map(jax.custom_derivatives.zero_from_primal, solution[1:])
         return solution, Solution(tangent, *flags)
 
