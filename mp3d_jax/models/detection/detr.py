@@ -193,5 +193,5 @@ def _sine_positions(
 
     y, x = encode(rows, used_hw[:, 0]), encode(columns, used_hw[:, 1])
     positions = jnp.concatenate(jnp.broadcast_arrays(y[:, :, None], x[:, None]), axis=-1)
-    valid = (np.indices((rows, columns)).reshape(2, -1) < used_hw[..., None]).all(axis=1)
+    valid = (jnp.indices((rows, columns)).reshape(2, -1) < used_hw[..., None]).all(axis=1)
     return positions.reshape(len(used_hw), -1, width), valid
