@@ -1,1 +1,24 @@
-"""Multi-person 3D pose from one camera."""
+"""Multi-person 3D pose from one camera.
+
+scene = mp3d_jax.load().predict("photo.jpg")
+scene.save("out")
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.scene import Camera, Frame, Person, Scene
+
+if TYPE_CHECKING:
+    from mp3d_jax.estimator import Estimator, load
+
+__all__ = ["Camera", "Estimator", "Frame", "Mp3dError", "Person", "Scene", "load"]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing `mp3d_jax.placement` or `mp3d_jax.io` must not bring in the networks.
+    if name in ("Estimator", "load"):
+        from mp3d_jax import estimator
+
+        return getattr(estimator, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

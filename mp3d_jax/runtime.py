@@ -1,6 +1,8 @@
-"""Choices that depend on the machine: the precision, and where compiled programs are kept."""
+"""Choices that depend on the machine: the precision, the allocator, the compilation cache."""
 
+import ctypes
 import os
+import platform
 import sys
 import tempfile
 from pathlib import Path
@@ -12,6 +14,7 @@ import numpy as np
 from mp3d_jax.errors import Mp3dError
 
 _CPU_INFO = Path("/proc/cpuinfo")
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 def compute_dtype() -> np.dtype:
@@ -42,6 +45,19 @@ def enable_compilation_cache() -> None:
     # By default JAX keeps only what took a second to compile, and the small programs add up.
     if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def keep_freed_memory() -> None:
+    """Have glibc keep XLA's scratch buffers, which it would map and fault in again on every call.
+
+    This holds for the whole process, so only our own commands call it, before anything else.
+    """
+    # With many cores, threads would queue for the one arena that this needs.
+    if platform.libc_ver()[0] == "glibc" and (os.cpu_count() or 1) <= 8:
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def _has_bfloat16() -> bool:

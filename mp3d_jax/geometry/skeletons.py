@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Float, Int, Shaped
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +79,9 @@ _TORSO = [
     ("left_hip", "right_hip"),
 ]
 
+STANDARD_SHOULDER_TO_ANKLE_M = 1.33
+"""Torso, thigh and shin of an adult who is 1.72 m tall in shoes. Everyone is given this size."""
+
 LIMBS = Skeleton(_paired(*_ARM, *_LEG))
 COCO = Skeleton(("nose", *_paired("eye", "ear"), *LIMBS.joints))
 MP3D = Skeleton((*COCO.joints, "head_top", "neck", "pelvis", "spine", "head"))
@@ -106,3 +109,21 @@ MUPOTS = Skeleton(
         "head",
     )
 )
+
+_OKS_SIGMAS = {
+    "nose": 0.026,
+    "eye": 0.025,
+    "ear": 0.035,
+    "shoulder": 0.079,
+    "elbow": 0.072,
+    "wrist": 0.062,
+    "hip": 0.107,
+    "knee": 0.087,
+    "ankle": 0.089,
+}
+
+
+def oks_sigmas(skeleton: Skeleton) -> Float[np.ndarray, " joint"]:
+    """How far COCO's annotators disagree, per joint. Joints that it lacks get the shoulder's."""
+    parts = [name.rpartition("_")[2] for name in skeleton.joints]
+    return np.array([_OKS_SIGMAS.get(part, _OKS_SIGMAS["shoulder"]) for part in parts])

@@ -1,5 +1,7 @@
 """Layers that the networks share."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,9 +22,40 @@ def matmul(
     x: Float[Array, "*batch inputs"], kernel: Float[Array, "inputs outputs"], dtype: DTypeLike
 ) -> Float[Array, "*batch outputs"]:
     """Multiply in `dtype` and accumulate in float32."""
-    rows = x.reshape(-1, x.shape[-1]).astype(dtype)
-    product = jnp.dot(rows, kernel.astype(dtype), preferred_element_type=jnp.float32)
-    return product.reshape(*x.shape[:-1], -1)
+    rows = product(x.reshape(-1, x.shape[-1]), kernel, dtype)
+    return rows.reshape(*x.shape[:-1], kernel.shape[-1])
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
+def product(a: Array, b: Array, dtype: DTypeLike) -> Array:
+    """`a @ b` for stacks of matrices, whose gradients are multiplied in `dtype` too."""
+    return jnp.matmul(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+
+
+def transposed(x: Float[Array, "*batch m n"], dtype: DTypeLike) -> Float[Array, "*batch n m"]:
+    """A transpose that stays out of the next product, where it would halve the CPU's speed."""
+    return jax.lax.optimization_barrier(x.astype(dtype).mT)
+
+
+def _product_forward(a: Array, b: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
+    return product(a, b, dtype), (a, b)
+
+
+def _product_backward(dtype: DTypeLike, saved: tuple[Array, Array], g: Array) -> tuple[Array, ...]:
+    a, b = saved
+    return (
+        product(g, transposed(b, dtype), dtype).astype(a.dtype),
+        product(transposed(a, dtype), g, dtype).astype(b.dtype),
+    )
+
+
+product.defvjp(_product_forward, _product_backward)
+
+
+def standardise(x: Float[Array, "*batch channel"]) -> Float[Array, "*batch channel"]:
+    """Layer normalisation without its scale and offset."""
+    x = x - x.mean(axis=-1, keepdims=True)
+    return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + 1e-6)
 
 
 class Dense(nnx.Module):

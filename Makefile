@@ -1,0 +1,25 @@
+PYTHON ?= python3
+# On a machine with an NVIDIA GPU: make demo EXTRAS=train,eval,dev,cuda
+EXTRAS ?= train,eval,dev
+BIN := .venv/bin
+INSTALLED := .venv/installed-$(EXTRAS)
+
+.PHONY: demo test lint
+
+demo: $(INSTALLED)
+	$(BIN)/mp3d predict data/sample.jpg --out out/demo
+	@echo "Open out/demo/pictures/sample.poses.jpg"
+
+test: lint
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mp3d_jax needs Python 3.11 or later: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[$(EXTRAS)]'
+	touch '$@'

@@ -1,0 +1,110 @@
+"""The `mp3d` command."""
+
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import tyro
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+import mp3d_jax
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.io.media import count_pictures
+from mp3d_jax.io.results import POSES, prepare_folder, save_scene
+from mp3d_jax.runtime import keep_freed_memory
+from mp3d_jax.scene import Scene
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Options:
+    out: Annotated[str, tyro.conf.arg(metavar="DIR")]
+    """The folder that gets poses.json and the pictures."""
+    intrinsics: Annotated[
+        tuple[float, float, float, float] | None, tyro.conf.arg(metavar="FX FY CX CY")
+    ] = None
+    """The camera, in pixels of the upright image. Otherwise from EXIF, or estimated."""
+    fov: Annotated[float | None, tyro.conf.arg(metavar="DEGREES")] = None
+    """Instead of --intrinsics, the angle that the image's longer side spans."""
+    model: Annotated[str, tyro.conf.arg(metavar="NAME_OR_DIR")] = "default"
+    """A shipped model, or a folder that train.py exported."""
+    min_score: Annotated[float | None, tyro.conf.arg(metavar="S")] = None
+    """Leave out people who score lower. By default predict drops the doubtful, and lift nobody."""
+    sequence: bool = False
+    """The images are frames of one camera, as a video's always are."""
+    no_pictures: bool = False
+    """Write poses.json alone."""
+
+    def settings(self) -> dict:
+        settings = {"intrinsics": self.intrinsics, "fov": self.fov, "sequence": self.sequence}
+        return settings if self.min_score is None else settings | {"min_score": self.min_score}
+
+
+@dataclasses.dataclass(frozen=True)
+class Predict(_Options):
+    """Find everyone in photos, folders and videos, in 3D."""
+
+    inputs: Annotated[list[str], tyro.conf.Positional, tyro.conf.arg(metavar="INPUT...")]
+
+    def run(self, progress: Progress, on_error: Callable[[Mp3dError], None]) -> Scene:
+        if not self.inputs:
+            raise Mp3dError("There is no input. Give a photo, a folder or a video.")
+        prepare_folder(self.out, self.inputs)
+        advance = _bar(progress, "Finding people", count_pictures(self.inputs))
+        estimator = mp3d_jax.load(self.model)
+        return estimator.predict(
+            self.inputs, **self.settings(), on_error=on_error, progress=advance
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Lift(_Options):
+    """Lift and place 2D keypoints from any other tool, given in COCO's layout."""
+
+    keypoints: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="KEYPOINTS.json")]
+
+    def run(self, progress: Progress, on_error: Callable[[Mp3dError], None]) -> Scene:
+        prepare_folder(self.out, [self.keypoints])
+        _bar(progress, "Lifting", None)
+        return mp3d_jax.load(self.model).lift(self.keypoints, **self.settings())
+
+
+def main(arguments: list[str] | None = None) -> None:
+    command: Predict | Lift = tyro.cli(
+        Predict | Lift, prog="mp3d", args=arguments, config=(tyro.conf.FlagCreatePairsOff,)
+    )
+    keep_freed_memory()
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    errors: list[Mp3dError] = []
+
+    def report(error: Mp3dError) -> None:
+        errors.append(error)
+        console.out(f"mp3d: {error}", highlight=False)
+
+    try:
+        with Progress(
+            *columns, console=console, transient=True, disable=not console.is_terminal
+        ) as progress:
+            scene = command.run(progress, report)
+            # When every input failed, an earlier poses.json is worth more than an empty one.
+            if errors and not scene.frames:
+                sys.exit(1)
+            pictures = not command.no_pictures
+            advance = _bar(progress, "Drawing", len(scene.frames)) if pictures else None
+            save_scene(scene, command.out, pictures=pictures, progress=advance)
+        people = sum(len(frame.people) for frame in scene.frames)
+        print(f"Wrote {Path(command.out, POSES)} (images: {len(scene.frames)}, people: {people})")
+    except Mp3dError as error:
+        report(error)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    if errors:
+        sys.exit(1)
+
+
+def _bar(progress: Progress, title: str, total: int | None) -> Callable[[], None]:
+    return functools.partial(progress.advance, progress.add_task(title, total=total))

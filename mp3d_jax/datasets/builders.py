@@ -1,0 +1,95 @@
+"""TFDS builders: each reader's examples, written once to ArrayRecord files for random access."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import grain
+import numpy as np
+import tensorflow_datasets as tfds
+
+from mp3d_jax.datasets.examples import Motion, Photo
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.skeletons import Skeleton
+
+
+class Reader(Protocol):
+    """A dataset as its authors publish it, under a data folder `root`."""
+
+    def index_files(self, root: Path) -> list[Path]:
+        """The label files. When one changes, the dataset is prepared again."""
+
+    def skeleton(self, root: Path) -> Skeleton: ...
+
+    def read(self, root: Path) -> Iterator[Photo] | Iterator[Motion]: ...
+
+
+def open_photos(reader: Reader, root: Path) -> grain.MapDataset[Photo]:
+    joints = len(_checked(reader, root).skeleton(root))
+    features = {
+        "name": np.str_,
+        "encoded": np.str_,
+        "boxes_xyxy_px": _rows(np.float32, 4),
+        "joints_px": _rows(np.float32, joints, 2),
+        "labelled": _rows(np.bool_, joints),
+        "area_px": _rows(np.float32),
+        "crowd": _rows(np.bool_),
+    }
+    return _prepare(reader, root, features).map(lambda row: Photo(**_decoded(row, "name")))
+
+
+def open_motions(reader: Reader, root: Path) -> grain.MapDataset[Motion]:
+    joints = len(_checked(reader, root).skeleton(root))
+    features = {"name": np.str_, "subject": np.str_, "joints_world_m": _rows(np.float32, joints, 3)}
+    rows = _prepare(reader, root, features)
+    return rows.map(lambda row: Motion(**_decoded(row, "name", "subject")))
+
+
+class Mp3dExamples(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+    """The builder for any reader."""
+
+    VERSION = tfds.core.Version("1.0.0")
+
+    def __init__(self, reader: Reader, root: Path, features: dict[str, Any]) -> None:
+        self._reader, self._root, self._features = reader, root, features
+        digest = hashlib.sha256(repr(reader).encode())
+        for path in reader.index_files(root):
+            digest.update(path.read_bytes())
+        name = f"{type(reader).__name__.lower()}_{digest.hexdigest()[:12]}"
+        super().__init__(data_dir=root / "prepared" / name, file_format="array_record")
+
+    def _info(self) -> tfds.core.DatasetInfo:
+        features = tfds.features.FeaturesDict(self._features)
+        return tfds.core.DatasetInfo(builder=self, features=features)
+
+    def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
+        return {"train": self._generate_examples()}
+
+    def _generate_examples(self) -> Iterator[tuple[str, dict]]:
+        for example in self._reader.read(self._root):
+            yield example.name, dataclasses.asdict(example)
+
+
+def _checked(reader: Reader, root: Path) -> Reader:
+    for path in reader.index_files(root):
+        if not path.exists():
+            raise Mp3dError(f"{path} is missing. Set --data, or see data/README.md to get it.")
+    return reader
+
+
+def _prepare(reader: Reader, root: Path, features: dict[str, Any]) -> grain.MapDataset[dict]:
+    builder = Mp3dExamples(reader, root, features)
+    builder.download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )
+    return grain.MapDataset.source(builder.as_data_source(split="train"))
+
+
+def _rows(dtype: type, *shape: int) -> tfds.features.Tensor:
+    return tfds.features.Tensor(shape=(None, *shape), dtype=dtype, encoding="bytes")
+
+
+def _decoded(row: dict, *texts: str) -> dict:
+    return row | {name: row[name].decode() for name in texts}

@@ -1,0 +1,114 @@
+"""DINOv2's vision transformer, with low-rank changes to its upper blocks."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float
+
+from mp3d_jax.models.layers import product, standardise, transposed
+from mp3d_jax.models.low_rank import LowRankDense, Pretrained
+
+Tokens = Float[Array, "batch token width"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Dinov2Config:
+    """The defaults are facebook/dinov2-small as published."""
+
+    width: int = 384
+    depth: int = 12
+    heads: int = 6
+    patch_px: int = 14
+    position_grid: int = 37
+    adapted_blocks: int = 0
+    """How many blocks, from the top, get a low-rank change."""
+    rank: int = 0
+
+
+class Dinov2(nnx.Module):
+    def __init__(self, config: Dinov2Config, *, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.config = config
+        width, grid = config.width, config.position_grid
+        self.embed = LowRankDense(3 * config.patch_px**2, width, 0, dtype=dtype, rngs=rngs)
+        self.class_token = Pretrained(jnp.zeros(width))
+        self.positions = Pretrained(jnp.zeros((grid, grid, width)))
+        self.first_adapted = config.depth - config.adapted_blocks
+        ranks = [config.rank * (i >= self.first_adapted) for i in range(config.depth)]
+        self.blocks = nnx.List(
+            [_Block(width, config.heads, rank, dtype=dtype, rngs=rngs) for rank in ranks]
+        )
+
+    def __call__(
+        self,
+        images: Float[Array, "batch height width 3"],
+        prompt: Float[Array, "batch row column channel"] | None = None,
+    ) -> list[Float[Array, "batch row column channel"]]:
+        """Each block's patch tokens, before the final norm.
+
+        `prompt` is added ahead of the first adapted block, so no gradient has to go below it.
+        """
+        x = self.embed(patches(images, self.config.patch_px))
+        batch, rows, columns, width = x.shape
+        x += jax.image.resize(
+            self.positions[...], (rows, columns, width), "bicubic-pytorch", antialias=False
+        )
+        class_token = jnp.broadcast_to(self.class_token[...], (batch, 1, width))
+        x = jnp.concatenate([x.reshape(batch, -1, width), class_token], axis=1)
+        outputs = []
+        for i, block in enumerate(self.blocks):
+            if prompt is not None and i == self.first_adapted:
+                x += jnp.pad(prompt.reshape(batch, -1, width), ((0, 0), (0, 1), (0, 0)))
+            x = block(x)
+            outputs.append(x[:, :-1].reshape(batch, rows, columns, width))
+        return outputs
+
+
+def patches(
+    images: Float[Array, "batch height width 3"], size: int
+) -> Float[Array, "batch row column pixels"]:
+    """Cut images into squares, each flattened in (y, x, colour) order."""
+    batch, height, width, _ = images.shape
+    tiles = images.reshape(batch, height // size, size, width // size, size * 3)
+    return tiles.swapaxes(2, 3).reshape(batch, height // size, width // size, -1)
+
+
+class _Norm(nnx.Module):
+    def __init__(self, width: int) -> None:
+        self.scale = Pretrained(jnp.ones(width))
+        self.bias = Pretrained(jnp.zeros(width))
+
+    def __call__(self, x: Tokens) -> Tokens:
+        return standardise(x) * self.scale[...] + self.bias[...]
+
+
+class _Block(nnx.Module):
+    def __init__(
+        self, width: int, heads: int, rank: int, *, dtype: DTypeLike, rngs: nnx.Rngs
+    ) -> None:
+        self.heads = heads
+        self.dtype = dtype
+        self.attention_norm = _Norm(width)
+        self.qkv = LowRankDense(width, 3 * width, rank, dtype=dtype, rngs=rngs)
+        self.mix = LowRankDense(width, width, rank, dtype=dtype, rngs=rngs)
+        self.attention_scale = Pretrained(jnp.ones(width))
+        self.mlp_norm = _Norm(width)
+        self.widen = LowRankDense(width, 4 * width, rank, dtype=dtype, rngs=rngs)
+        self.narrow = LowRankDense(4 * width, width, rank, dtype=dtype, rngs=rngs)
+        self.mlp_scale = Pretrained(jnp.ones(width))
+
+    def __call__(self, x: Tokens) -> Tokens:
+        x += self.attention_scale[...] * self._attend(self.attention_norm(x))
+        hidden = self.widen(self.mlp_norm(x))
+        # Exact GELU; jax.nn.gelu goes through erfc, at twice the cost.
+        hidden *= 0.5 + 0.5 * jax.lax.erf(hidden * 0.5**0.5)
+        return x + self.mlp_scale[...] * self.narrow(hidden)
+
+    def _attend(self, x: Tokens) -> Tokens:
+        batch, tokens, _ = x.shape
+        q, k, v = self.qkv(x).reshape(batch, tokens, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
+        logits = product(q * q.shape[-1] ** -0.5, transposed(k, self.dtype), self.dtype)
+        mixed = product(jax.nn.softmax(logits), v, self.dtype)
+        return self.mix(mixed.swapaxes(1, 2).reshape(x.shape))

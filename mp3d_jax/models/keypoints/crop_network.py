@@ -1,0 +1,114 @@
+"""The default model's 2D stage: DINOv2 reads one person's crop, and an hourglass finds joints."""
+
+import dataclasses
+
+import flax.struct
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, UInt8
+
+from mp3d_jax.geometry.skeletons import COCO
+from mp3d_jax.models.backbones.dinov2 import Dinov2, Dinov2Config, patches
+from mp3d_jax.models.keypoints.heatmaps import probabilities, soft_argmax
+from mp3d_jax.models.keypoints.hourglass import Hourglass, unfold
+from mp3d_jax.models.layers import Dense, normalise_rgb, product, standardise
+
+
+@dataclasses.dataclass(frozen=True)
+class CropNetworkConfig:
+    joints: tuple[str, ...] = (*COCO.joints, "head_top", "neck")
+    trunk: Dinov2Config = dataclasses.field(default_factory=Dinov2Config)
+    taps: tuple[int, ...] = (5, 7, 9, 11)
+    """The trunk blocks that the hourglass reads, from 0."""
+    channels: tuple[int, ...] = (64, 96, 128, 128)
+    crop_size_px: tuple[int, int] = (168, 280)
+    """Width and height at inference, in whole patches."""
+    margin: float = 1.15
+    """How much larger than the person's box the crop is."""
+
+
+@flax.struct.dataclass
+class CropJoints:
+    xy_crop_px: Float[Array, "batch joint 2"]
+    presence: Float[Array, "batch joint"]
+    """The probability that the joint can be seen in the crop."""
+    sharpness: Float[Array, "batch joint"]
+    """If it can, the probability that it is near `xy_crop_px`."""
+
+
+class CropNetwork(nnx.Module):
+    def __init__(self, config: CropNetworkConfig, *, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
+        self.config = config
+        self.cell_px = config.trunk.patch_px // 2
+        width, channels, joints = config.trunk.width, config.channels[0], len(config.joints)
+        self.trunk = Dinov2(config.trunk, dtype=dtype, rngs=rngs)
+        self.box_prompt = nnx.Param(jnp.zeros(width))
+        self.from_trunk = Dense(len(config.taps) * width, 4 * channels, dtype=dtype, rngs=rngs)
+        self.from_pixels = Dense(
+            3 * self.cell_px**2 + 1, channels, dtype=dtype, gain=0.2, rngs=rngs
+        )
+        self.hourglass = Hourglass(config.channels, dtype=dtype, rngs=rngs)
+        self.to_heatmaps = Dense(channels, joints, dtype=jnp.float32, gain=0.5, rngs=rngs)
+        self.presence_hidden = Dense(channels + 1, channels, dtype=jnp.float32, rngs=rngs)
+        self.presence_kernel = nnx.Param(jnp.zeros((joints, channels)))
+        self.presence_bias = nnx.Param(jnp.zeros(joints))
+
+    def __call__(
+        self, crops: UInt8[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
+    ) -> tuple[Float[Array, "batch joint row column"], Float[Array, "batch joint"]]:
+        """Logits of the heatmaps and of each joint's presence.
+
+        The person's box is centred in the crop. Its size says which of two people is meant.
+        """
+        images = normalise_rgb(crops)
+        in_box = _box_mask(box_size_px, crops.shape[1:3], 2 * self.cell_px)
+        blocks = self.trunk(images, in_box * self.box_prompt[...])
+        features = jnp.concatenate([standardise(blocks[i]) for i in self.config.taps], axis=-1)
+        # Pixels add the detail within a patch that the trunk has pooled away.
+        detail = (
+            patches(images, self.cell_px),
+            _box_mask(box_size_px, crops.shape[1:3], self.cell_px),
+        )
+        x = unfold(self.from_trunk(features)) + self.from_pixels(jnp.concatenate(detail, axis=-1))
+        x = standardise(self.hourglass(x))
+        # Peaks need logits some ten apart, which a unit-scale layer takes long to reach.
+        logits = 3 * jnp.moveaxis(self.to_heatmaps(x), -1, 1)
+        return logits, self._presence(x, jax.lax.stop_gradient(logits))
+
+    def find_joints(
+        self, crops: UInt8[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
+    ) -> CropJoints:
+        logits, presence = self(crops, box_size_px)
+        xy_cells, sharpness = soft_argmax(logits)
+        return CropJoints(
+            (xy_cells + 0.5) * self.cell_px - 0.5, jax.nn.sigmoid(presence), sharpness
+        )
+
+    def to_cells(self, xy_crop_px: Float[Array, "*batch 2"]) -> Float[Array, "*batch 2"]:
+        return (xy_crop_px + 0.5) / self.cell_px - 0.5
+
+    def _presence(
+        self,
+        x: Float[Array, "batch row column channel"],
+        logits: Float[Array, "batch joint row column"],
+    ) -> Float[Array, "batch joint"]:
+        heatmaps = probabilities(logits).reshape(*logits.shape[:2], -1)
+        under_peak = product(heatmaps, x.reshape(len(x), -1, x.shape[-1]), jnp.float32)
+        peak = jnp.log(heatmaps.max(axis=-1, keepdims=True)) + 3
+        hidden = jax.nn.relu(self.presence_hidden(jnp.concatenate([under_peak, 3 * peak], axis=-1)))
+        return jnp.sum(hidden * self.presence_kernel[...], axis=-1) + self.presence_bias[...]
+
+
+def _box_mask(
+    box_size_px: Float[Array, "batch 2"], shape: tuple[int, ...], cell_px: int
+) -> Float[Array, "batch row column 1"]:
+    """From 1 for cells inside the centred box to −1 for those outside."""
+
+    def inside(extent_px: int, size_px: Array) -> Array:
+        from_centre = jnp.abs(jnp.arange(extent_px // cell_px) + 0.5 - extent_px / cell_px / 2)
+        return jnp.clip(size_px[:, None] / cell_px / 2 - from_centre + 0.5, 0, 1)
+
+    rows, columns = inside(shape[0], box_size_px[:, 1]), inside(shape[1], box_size_px[:, 0])
+    return 2 * rows[:, :, None, None] * columns[:, None, :, None] - 1

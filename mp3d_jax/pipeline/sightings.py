@@ -1,0 +1,50 @@
+"""What passes from the 2D stage to the 3D stage."""
+
+import dataclasses
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from mp3d_jax.geometry.skeletons import Skeleton, oks_sigmas
+
+_DUPLICATE_OKS = 0.7
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Sightings:
+    """The people of one image, in 2D."""
+
+    boxes_xyxy_px: Float[np.ndarray, "person 4"]
+    scores: Float[np.ndarray, " person"]
+    xy_px: Float[np.ndarray, "person joint 2"]
+    confidence: Float[np.ndarray, "person joint"]
+    """0 for a joint that was not seen."""
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def take(self, people: Int[np.ndarray, " kept"]) -> "Sightings":
+        return Sightings(*(values[people] for values in vars(self).values()))
+
+    def renamed(self, source: Skeleton, target: Skeleton) -> "Sightings":
+        xy_px, confidence = (
+            target.take_from(source, x, axis=1) for x in (self.xy_px, self.confidence)
+        )
+        return dataclasses.replace(self, xy_px=xy_px, confidence=confidence)
+
+
+def without_duplicates(people: Sightings, skeleton: Skeleton) -> Sightings:
+    """Best first, less anyone whose joints lie on those of someone better.
+
+    Joints are compared, not boxes: two people who embrace have almost the same box.
+    """
+    boxes = people.boxes_xyxy_px
+    area = 0.53 * np.prod(boxes[:, 2:] - boxes[:, :2], axis=-1)  # The share that a body covers.
+    kept: list[int] = []
+    for i in np.argsort(-people.scores, kind="stable"):
+        squared = np.sum((people.xy_px[kept] - people.xy_px[i]) ** 2, axis=-1)
+        spread = 4 * oks_sigmas(skeleton) ** 2 * (area[kept, None] + area[i] + 1)
+        weight = people.confidence[i] / max(people.confidence[i].sum(), 1e-6)
+        if not np.any(np.exp(-squared / spread) @ weight > _DUPLICATE_OKS):
+            kept.append(i)
+    return people.take(np.array(kept, int))

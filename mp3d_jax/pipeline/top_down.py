@@ -1,0 +1,97 @@
+"""Pass 1 of the default model: boxes from a detector, then joints from each person's crop."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image
+
+from mp3d_jax.geometry import crops
+from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.models.keypoints.crop_network import CropJoints, CropNetwork
+from mp3d_jax.pipeline.person_boxes import Boxes, BoxFinder
+from mp3d_jax.pipeline.programs import compiled, padded
+from mp3d_jax.pipeline.sightings import Sightings, without_duplicates
+
+_SEEN_PRESENCE = 0.3
+_FEWEST_JOINTS = 3
+
+
+class _Crop(NamedTuple):
+    pixels: np.ndarray
+    box_size_px: np.ndarray
+    results: list[CropJoints]
+    """Of the image that it was cut from."""
+
+
+@dataclasses.dataclass
+class _Waiting:
+    """An image whose crops are in the queue. Its pixels are no longer held."""
+
+    size_px: tuple[int, int]
+    boxes: Boxes
+    Ts_image_crop: list[crops.Affine] = dataclasses.field(default_factory=list)
+    results: list[CropJoints] = dataclasses.field(default_factory=list)
+
+
+class TopDown:
+    def __init__(self, find_boxes: BoxFinder, network: CropNetwork) -> None:
+        self.skeleton = Skeleton(network.config.joints)
+        self._find_boxes, self._crop_config = find_boxes, network.config
+        self._find_joints = compiled(network, "find_joints")
+        self._chunk_size = 4 * find_boxes.batch_size
+
+    def __call__(
+        self, images: Iterable[UInt8[np.ndarray, "_height _width 3"]], min_score: float
+    ) -> Iterator[Sightings]:
+        """The people of each image, in order. Crops queue across images, into fixed chunks."""
+        waiting: collections.deque[_Waiting] = collections.deque()
+        queue: list[_Crop] = []
+        remaining = map(Image.fromarray, images)
+        while batch := list(itertools.islice(remaining, self._find_boxes.batch_size)):
+            # A person's score never exceeds their box's, so the same limit holds for boxes.
+            for image, boxes in zip(batch, self._find_boxes(batch, min_score), strict=True):
+                waiting.append(entry := _Waiting(image.size, boxes))
+                for box in boxes.xyxy_px:
+                    queue.append(self._cut(image, box, entry))
+                    if len(queue) == self._chunk_size:
+                        self._flush(queue)
+            while waiting and len(waiting[0].results) == len(waiting[0].boxes.scores):
+                yield self._people(waiting.popleft(), min_score)
+        if queue:
+            self._flush(queue)
+        yield from (self._people(entry, min_score) for entry in waiting)
+
+    def _cut(self, image: Image.Image, box_xyxy_px: np.ndarray, entry: _Waiting) -> _Crop:
+        size_px = self._crop_config.crop_size_px
+        T_image_crop, box_size = crops.crop_around(box_xyxy_px, size_px, self._crop_config.margin)
+        entry.Ts_image_crop.append(T_image_crop)
+        return _Crop(crops.cut(image, T_image_crop, size_px), box_size.astype("f4"), entry.results)
+
+    def _flush(self, queue: list[_Crop]) -> None:
+        pixels, box_sizes, _ = zip(*queue, strict=True)
+        inputs = padded(pixels, self._chunk_size), padded(box_sizes, self._chunk_size)
+        columns = vars(jax.device_get(self._find_joints(*inputs))).values()
+        for i, crop in enumerate(queue):
+            crop.results.append(CropJoints(*(column[i] for column in columns)))
+        queue.clear()
+
+    def _people(self, entry: _Waiting, min_score: float) -> Sightings:
+        shape = len(entry.results), len(self.skeleton)
+        pairs = zip(entry.Ts_image_crop, entry.results, strict=True)
+        xy_px = np.reshape([crops.transform(T, r.xy_crop_px) for T, r in pairs], (*shape, 2))
+        presence = np.reshape([r.presence for r in entry.results], shape)
+        sharpness = np.reshape([r.sharpness for r in entry.results], shape)
+        inside = np.all((xy_px >= -0.5) & (xy_px <= np.array(entry.size_px) - 0.5), axis=-1)
+        seen = inside & (presence >= _SEEN_PRESENCE)
+        # The half joint keeps someone with hardly any joints from scoring well on those few.
+        quality = np.sum(presence * sharpness, axis=-1) / (presence.sum(axis=-1) + 0.5)
+        scores = entry.boxes.scores * quality
+        people = Sightings(entry.boxes.xyxy_px, scores, xy_px, seen * presence * sharpness)
+        kept = np.flatnonzero((scores >= min_score) & (seen.sum(axis=-1) >= _FEWEST_JOINTS))
+        return without_duplicates(people.take(kept), self.skeleton)

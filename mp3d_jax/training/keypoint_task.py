@@ -1,0 +1,114 @@
+"""Training the default model's crop network on photos with 2D labels."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+import grain
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Float
+
+from mp3d_jax.datasets.builders import Reader, open_photos
+from mp3d_jax.datasets.person_crops import CropAugmentation, PersonCrops, labelled_people, stack
+from mp3d_jax.geometry.skeletons import Skeleton, oks_sigmas
+from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
+from mp3d_jax.models.keypoints.heatmaps import cross_entropy
+from mp3d_jax.runtime import compute_dtype
+from mp3d_jax.training.recipe import Batch, Metrics, Run, Task
+from mp3d_jax.weights.dinov2 import import_dinov2
+from mp3d_jax.weights.folder import Part
+from mp3d_jax.weights.hub import DETR_RESNET_50, DINOV2_SMALL, Trunk, read_trunk
+from mp3d_jax.weights.parts import DetectorConfig
+from mp3d_jax.weights.tables import named_tensors
+
+_VALIDATION_BATCH = 8
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    reader: Reader
+    share: float = 1.0
+    """Its weight in the mix of training crops."""
+    held_out: int = 0
+    """How many of its photos are kept for validation."""
+
+
+@dataclasses.dataclass(frozen=True)
+class KeypointTask(Task[CropNetwork]):
+    sources: tuple[Source, ...]
+    network: CropNetworkConfig
+    trunk: Trunk = DINOV2_SMALL
+    augmentation: CropAugmentation = dataclasses.field(default_factory=CropAugmentation)
+    early_crops: tuple[tuple[float, int, int], ...] = ()
+    """(until this share of the run, width, height): small crops teach the most per second."""
+
+    def build(self, rngs: nnx.Rngs) -> CropNetwork:
+        model = CropNetwork(self.network, dtype=compute_dtype(), rngs=rngs)
+        import_dinov2(model.trunk, read_trunk(self.trunk))
+        return model
+
+    def batches(self, data: Path, run: Run) -> Iterator[Batch]:
+        def people(source: Source) -> grain.MapDataset:
+            cutter = self._cutter(source, data)
+            entries = labelled_people(open_photos(source.reader, data)[source.held_out :])
+            return entries.shuffle(run.seed).repeat().map(lambda entry: (cutter, *entry))
+
+        def cut(step: int, entries: list) -> Batch:
+            rng = np.random.default_rng([run.seed, step])
+            sizes = [(w, h) for until, w, h in self.early_crops if step < until * run.steps]
+            size = sizes[0] if sizes else self.network.crop_size_px
+            return stack(
+                [c.augmented(*entry, size, self.augmentation, rng) for c, *entry in entries]
+            )
+
+        shares = [source.share for source in self.sources]
+        mixed = grain.MapDataset.mix([people(source) for source in self.sources], shares)
+        batches = mixed.batch(run.batch_size, batch_fn=list).map_with_index(cut)
+        return iter(batches.to_iter_dataset(grain.ReadOptions(2, prefetch_buffer_size=4)))
+
+    def validation(self, data: Path) -> list[Batch]:
+        examples = []
+        for source in (source for source in self.sources if source.held_out):
+            cutter = self._cutter(source, data)
+            people = labelled_people(open_photos(source.reader, data)[: source.held_out])
+            examples += [cutter.plain(*entry, self.network.crop_size_px) for entry in people]
+        size = min(_VALIDATION_BATCH, len(examples))
+        return [stack(examples[i : i + size]) for i in range(0, len(examples) - size + 1, size)]
+
+    def loss(
+        self, model: CropNetwork, batch: Batch, key: Array
+    ) -> tuple[Float[Array, ""], Metrics]:
+        logits, presence_logits = model(batch["crop"], batch["box_size_px"])
+        present = batch["present"]
+        heatmaps = _masked_mean(cross_entropy(logits, model.to_cells(batch["xy_crop_px"])), present)
+        presence = optax.sigmoid_binary_cross_entropy(presence_logits, present)
+        presence = _masked_mean(presence, batch["annotated"])
+        return heatmaps + 0.5 * presence, {"heatmaps": heatmaps, "presence": presence}
+
+    def score(self, model: CropNetwork, batch: Batch, key: Array) -> Metrics:
+        found = model.find_joints(batch["crop"], batch["box_size_px"])
+        squared = jnp.sum((found.xy_crop_px - batch["xy_crop_px"]) ** 2, axis=-1)
+        spread = 8 * oks_sigmas(Skeleton(self.network.joints)) ** 2 * batch["area_px"][:, None]
+        oks = _masked_mean(jnp.exp(-squared / spread), batch["present"], axis=-1)
+        recall = jnp.mean(oks[:, None] >= jnp.linspace(0.5, 0.95, 10))
+        return {"oks": oks.mean(), "average_recall": recall}
+
+    def export(self, model: CropNetwork) -> dict[str, Part]:
+        tensors = {k: np.asarray(v) for k, v in named_tensors(model, nnx.Param).items()}
+        training = {"data": [repr(source.reader) for source in self.sources]}
+        config = dataclasses.asdict(self.network)
+        return {
+            "detector": Part("detr", dataclasses.asdict(DetectorConfig()), DETR_RESNET_50),
+            "keypoints": Part("crop_network", config, self.trunk, training, tensors),
+        }
+
+    def _cutter(self, source: Source, data: Path) -> PersonCrops:
+        target = Skeleton(self.network.joints)
+        return PersonCrops(source.reader.skeleton(data), target, self.network.margin)
+
+
+def _masked_mean(values: Array, mask: Array, axis: int | None = None) -> Array:
+    return jnp.where(mask, values, 0).sum(axis) / jnp.maximum(mask.sum(axis), 1)

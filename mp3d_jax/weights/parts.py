@@ -1,0 +1,69 @@
+"""Networks, ready for inference, from the parts of a model folder."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.models.detection.detr import Detr
+from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
+from mp3d_jax.models.lifter import Lifter, LifterConfig
+from mp3d_jax.models.low_rank import LowRankDense
+from mp3d_jax.weights.detr import import_detr
+from mp3d_jax.weights.dinov2 import import_dinov2
+from mp3d_jax.weights.folder import ModelFolder, Part, parse_config
+from mp3d_jax.weights.hub import read_trunk
+from mp3d_jax.weights.tables import build_filled, fill
+
+
+@dataclasses.dataclass(frozen=True)
+class DetectorConfig:
+    canvas_px: tuple[int, int] = (704, 480)
+    """The longer and the shorter side that every image is fitted into."""
+    min_box_score: float = 0.5
+    """Boxes below this are not worth a crop."""
+
+
+def load_detector(model: ModelFolder, dtype: DTypeLike) -> tuple[Detr, DetectorConfig]:
+    part = _part(model, "detector", "detr")
+    return import_detr(_trunk_tensors(part), dtype=dtype), parse_config(DetectorConfig, part.config)
+
+
+def load_crop_network(model: ModelFolder, dtype: DTypeLike) -> CropNetwork:
+    part = _part(model, "keypoints", "crop_network")
+    config = parse_config(CropNetworkConfig, part.config)
+    network = nnx.eval_shape(lambda: CropNetwork(config, dtype=dtype, rngs=nnx.Rngs(0)))
+    fill(network, part.tensors, what="weights.safetensors", only=nnx.Param)
+    import_dinov2(network.trunk, _trunk_tensors(part))
+    for _, layer in list(nnx.iter_modules(network)):
+        if isinstance(layer, LowRankDense):
+            layer.merge()
+    return network
+
+
+def load_lifter(model: ModelFolder) -> Lifter:
+    """Always in float32: it costs little, and distances should not depend on the hardware."""
+    part = _part(model, "lifter", "lifter")
+    config = parse_config(LifterConfig, part.config)
+    return build_filled(
+        lambda: Lifter(config, dtype=jnp.float32, rngs=nnx.Rngs(0)),
+        part.tensors,
+        what="weights.safetensors",
+    )
+
+
+def _part(model: ModelFolder, name: str, architecture: str) -> Part:
+    part = model.parts.get(name)
+    if part is None:
+        raise Mp3dError(f"This model has no {name}. Export it with --base set to one that has.")
+    if part.architecture != architecture:
+        raise Mp3dError(f"This release has no {part.architecture} {name}. Upgrade mp3d_jax.")
+    return part
+
+
+def _trunk_tensors(part: Part) -> dict:
+    if part.trunk is None:
+        raise Mp3dError(f"model.json names no trunk for {part.architecture}. Export it again.")
+    return read_trunk(part.trunk)
