@@ -2,16 +2,18 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
+from mp3d_jax.errors import Mp3dError
 from mp3d_jax.weights.folder import Part
 
 Model = TypeVar("Model", bound=nnx.Module)
@@ -39,27 +41,55 @@ class Run:
 
 @dataclasses.dataclass(frozen=True)
 class Optimiser:
-    """AdamW with a linear warm-up, a plateau, and a linear decay to zero."""
+    """An update rule, with a linear warm-up, a plateau, and then a linear decay or steps down."""
 
     learning_rate: float
     weight_decay: float = 0.0
+    """Of kernels, not of biases or scales. Decoupled for AdamW; an L2 penalty for the others."""
     warmup_share: float = 0.02
     decay_share: float = 0.7
+    """The last part of the run, in which the rate falls to zero. Not used with `drop_shares`."""
     clip_norm: float = 1.0
+    """The largest norm of the whole gradient; inf turns clipping off."""
+    method: Literal["adamw", "rmsprop", "sgd"] = "adamw"
+    momentum: float = 0.9
+    """For SGD, and AdamW's first moment. RMSProp has none."""
+    drop_shares: tuple[float, ...] = ()
+    """Divide the rate by 10 at each of these shares of the run."""
+
+    def __post_init__(self) -> None:
+        shares = (self.warmup_share, self.decay_share, *self.drop_shares)
+        if not all(0 <= share <= 1 for share in shares):
+            raise Mp3dError(f"The optimiser's shares of the run are {shares}. Keep them in [0, 1].")
+        if not (self.learning_rate > 0 and self.clip_norm > 0):
+            raise Mp3dError("--optimiser.learning-rate and --optimiser.clip-norm must be above 0.")
+
+    def rate(self, done: ArrayLike, steps: int) -> Float[Array, ""]:
+        """The learning rate once `done` of the run's `steps` have been taken."""
+        done = jnp.asarray(done)
+        rising = jnp.minimum(1, (done + 1) / (self.warmup_share * steps + 1))
+        if self.drop_shares:
+            drops = sum(done >= round(share * steps) for share in self.drop_shares)
+            return self.learning_rate * rising * jnp.power(0.1, drops)
+        falling = (steps - done) / (self.decay_share * steps + 1)
+        return self.learning_rate * jnp.minimum(rising, falling)
 
     def build(self, steps: int) -> optax.GradientTransformation:
-        def rate(step: Any) -> Array:
-            rising = (step + 1) / (self.warmup_share * steps + 1)
-            falling = (steps - step) / (self.decay_share * steps + 1)
-            return self.learning_rate * jnp.minimum(1, jnp.minimum(rising, falling))
+        def kernels(weights: Any) -> Any:
+            return jax.tree.map(lambda weight: weight.ndim > 1, weights)
 
-        update = optax.adamw(
-            rate,
-            b2=0.99,
-            weight_decay=self.weight_decay,
-            mask=lambda params: jax.tree.map(lambda p: p.ndim > 1, params),
-        )
-        return optax.chain(optax.clip_by_global_norm(self.clip_norm), update)
+        rate = functools.partial(self.rate, steps=steps)
+        clip = optax.clip_by_global_norm(self.clip_norm)
+        if self.method == "adamw":
+            decay = self.weight_decay
+            return optax.chain(
+                clip, optax.adamw(rate, self.momentum, 0.99, weight_decay=decay, mask=kernels)
+            )
+        penalty = optax.add_decayed_weights(self.weight_decay, kernels)
+        if self.method == "sgd":
+            return optax.chain(clip, penalty, optax.sgd(rate, self.momentum))
+        # PyTorch's constants, so that published learning rates carry over.
+        return optax.chain(clip, penalty, optax.rmsprop(rate, 0.99, eps_in_sqrt=False))
 
 
 class Task(abc.ABC, Generic[Model]):
