@@ -57,7 +57,7 @@ def read_sequence(folder: Path, name: str) -> MupotsSequence:
     )
 
 
-def read_mat(path: Path) -> dict[str, np.ndarray]:
+def read_mat(path: Path) -> dict:
     try:
         with path.open("rb") as file:
             return scipy.io.loadmat(file)

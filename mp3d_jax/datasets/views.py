@@ -4,8 +4,8 @@ Everything here is in the joint order of `skeletons.MP3D`.
 """
 
 import dataclasses
+from typing import NamedTuple
 
-import flax.struct
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
@@ -36,8 +36,7 @@ class ViewAugmentation:
     """How wrong the focal length is that turns pixels into rays."""
 
 
-@flax.struct.dataclass
-class View:
+class View(NamedTuple):
     joints_camera_m: Float[Array, "*batch 22 3"]
     rays: Float[Array, "*batch 22 2"]
     confidence: Float[Array, "*batch 22"]

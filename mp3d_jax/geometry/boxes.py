@@ -1,12 +1,12 @@
 """Axis-aligned boxes, always as (x0, y0, x1, y1)."""
 
-import flax.struct
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 
-@flax.struct.dataclass
-class Detections:
+class Detections(NamedTuple):
     """A detector's output, padded to a fixed number of boxes."""
 
     boxes_xyxy_px: Float[Array, "*batch box 4"]

@@ -1,8 +1,8 @@
 """From one person's 2D joints to their 3D pose: HG-RCNN's residual network, reading rays."""
 
 import dataclasses
+from typing import NamedTuple
 
-import flax.struct
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -24,8 +24,7 @@ class LifterConfig:
     blocks: int = 4
 
 
-@flax.struct.dataclass
-class Lifted:
+class Lifted(NamedTuple):
     joints_root_m: Float[Array, "*batch joint 3"]
     """In the camera's axes."""
     lateral_sd_m: Float[Array, "*batch joint"]

@@ -12,7 +12,7 @@ from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.lifter import Lifted, Lifter
 from mp3d_jax.pipeline.programs import bucket, compiled, padded
 from mp3d_jax.pipeline.sightings import Sightings
-from mp3d_jax.placement import place_clip
+from mp3d_jax.placement import Placement, place_clip
 from mp3d_jax.scene import Camera
 
 _ROUNDS = 3
@@ -22,6 +22,8 @@ _LOG_BODY_SIZE_SD = 0.06
 """Of adults' heights, both sexes together."""
 _SHARED_ERROR = 1.5
 """A lifter errs in several joints at once, so each says less about the lens than it seems to."""
+_GUESS_ERROR_KEPT = 0.8
+"""The share of the first guess's error in ln f that outlasts the rounds, on held-out motion."""
 _NEAREST_M = 0.05
 
 
@@ -43,6 +45,47 @@ class PlacedShot:
     depth_sd_m: Float[np.ndarray, " person"]
 
 
+class _Group:
+    """Shots that are solved together: cameras by shot, and everyone's joints in flat arrays."""
+
+    def __init__(self, shots: list[Shot], shape: tuple[int, int, int]) -> None:
+        self.shots, self._shape = shots, shape
+        filled = np.zeros(shape, bool)
+        for i, shot in enumerate(shots):
+            filled[i, : len(shot.frames)] = [np.arange(shape[2]) < len(f) for f in shot.frames]
+        self.slots = np.nonzero(filled)
+        self.owner = self.slots[0]
+
+        cameras = [shot.camera for shot in shots] + [shots[0].camera] * (shape[0] - len(shots))
+        self.size_px = np.array([(c.width, c.height) for c in cameras], float)
+        self.guess_px = np.array([c.fx for c in cameras])
+        self.guess_log_sd = np.array([c.focal_sd / c.fx for c in cameras])
+        self.free = np.array([c.focal_source == "assumed" for c in cameras])
+        self._centre_px = np.array([(c.cx, c.cy) for c in cameras])[self.owner, None]
+        self._squash = np.array([(1, c.fx / c.fy) for c in cameras])[self.owner, None]
+
+        frames = [frame for shot in shots for frame in shot.frames]
+        self.confidence = np.concatenate([frame.confidence for frame in frames])
+        self.seen = self.confidence[..., None] > 0
+        self.xy_px = np.where(self.seen, np.concatenate([frame.xy_px for frame in frames]), 0)
+        # From the principal point, and as if the pixels were square.
+        self.square_px = (self.xy_px - self._centre_px) * self._squash
+
+    def rays(self, focal_px: Float[np.ndarray, " shot"]) -> Float[np.ndarray, "person joint 2"]:
+        return self.square_px / focal_px[self.owner, None, None]
+
+    def pixels(
+        self, rays: Float[np.ndarray, "person joint 2"], focal_px: Float[np.ndarray, " shot"]
+    ) -> Float[np.ndarray, "person joint 2"]:
+        return rays * focal_px[self.owner, None, None] / self._squash + self._centre_px
+
+    def padded(self, values: np.ndarray) -> np.ndarray:
+        """From one row a person to the solver's [shot, frame, person]."""
+        grid = np.zeros((*self._shape, *values.shape[1:]), np.float32)
+        grid[self.slots] = values
+        return grid
+
+
 class Lifting:
     def __init__(self, lifter: Lifter) -> None:
         self.skeleton = Skeleton(lifter.config.joints)
@@ -61,81 +104,62 @@ class Lifting:
         for shape, members in alike.items():
             for start in range(0, len(members), shape[0]):
                 group = members[start : start + shape[0]]
-                placed |= zip(group, self._solve([shots[i] for i in group], shape), strict=True)
+                solved = self._solve(_Group([shots[i] for i in group], shape))
+                placed |= zip(group, solved, strict=True)
         return [placed[i] for i in range(len(shots))]
 
-    def _solve(self, shots: list[Shot], shape: tuple[int, int, int]) -> list[PlacedShot]:
-        # People are held in flat arrays; `slots` says where each goes in the solver's padded ones.
-        filled = np.zeros(shape, bool)
-        for i, shot in enumerate(shots):
-            filled[i, : len(shot.frames)] = [np.arange(shape[2]) < len(f) for f in shot.frames]
-        slots = np.nonzero(filled)
-        owner = slots[0]
-        frames = [frame for shot in shots for frame in shot.frames]
-        confidence = np.concatenate([frame.confidence for frame in frames])
-        seen = confidence[..., None] > 0
-        xy_px = np.where(seen, np.concatenate([frame.xy_px for frame in frames]), 0)
+    def _solve(self, group: _Group) -> list[PlacedShot]:
+        focal = group.guess_px
+        for _ in range(_ROUNDS if group.free.any() else 1):
+            lifted = self._lift(group.rays(focal), group.confidence)
+            fit = self._place(group, lifted)
+            focal = np.where(group.free, fit.focal, group.guess_px)
 
-        cameras = [shot.camera for shot in shots] + [shots[0].camera] * (shape[0] - len(shots))
-        fx, fy, cx, cy, focal_sd, width, height = (
-            np.array([getattr(camera, name) for camera in cameras], float)
-            for name in ("fx", "fy", "cx", "cy", "focal_sd", "width", "height")
-        )
-        free = np.array([camera.focal_source == "assumed" for camera in cameras])
-        centre_px = np.stack([cx, cy], -1)[owner, None]
-        squash = np.stack([np.ones_like(fx), fx / fy], -1)[owner, None]
-        square_px = (xy_px - centre_px) * squash
-
-        def spread(values: np.ndarray) -> np.ndarray:
-            grid = np.zeros((*shape, *values.shape[1:]), np.float32)
-            grid[slots] = values
-            return grid
-
-        focal = fx
-        for _ in range(_ROUNDS if free.any() else 1):
-            lifted = self._lift(square_px / focal[owner, None, None], confidence)
-            pixels_per_m = _extent(square_px, confidence) / _extent(
-                lifted.joints_root_m, confidence
-            )
-            sd_px = _SHARED_ERROR * lifted.lateral_sd_m * pixels_per_m[:, None]
-            fit = place_clip(
-                spread(square_px),
-                spread(lifted.joints_root_m),
-                np.stack([width, height], -1),
-                spread(seen[..., 0] / sd_px),
-                principal_point=(0.0, 0.0),
-                prior_log_focal=np.log(fx),
-                prior_log_focal_sd=free * focal_sd / fx,
-                frame_correlation=1.0,
-                skeleton=self.skeleton,
-            )
-            fit = jax.device_get(fit)
-            focal = np.where(free, fit.focal, fx)
-
-        joints_m = (lifted.joints_root_m + fit.translation[slots][:, None]).astype(float)
+        joints_m = (lifted.joints_root_m + fit.translation[group.slots][:, None]).astype(float)
         depth_m = np.maximum(joints_m[..., 2:], _NEAREST_M)
         # The image knows better than the lifter which ray a seen joint is on.
-        rays = np.where(seen, square_px / focal[owner, None, None], joints_m[..., :2] / depth_m)
+        rays = np.where(group.seen, group.rays(focal), joints_m[..., :2] / depth_m)
         joints_m = np.concatenate([rays * depth_m, depth_m], axis=-1)
-        joints_px = np.where(seen, xy_px, rays * focal[owner, None, None] / squash + centre_px)
+        joints_px = np.where(group.seen, group.xy_px, group.pixels(rays, focal))
 
-        log_focal_sd = np.where(free, fit.log_focal_sd, focal_sd / fx)
+        # The fit's own error bar on the lens would be far too small: it takes the poses as true,
+        # while the lifter has made them suit the focal length that it was given.
+        log_focal_sd = group.guess_log_sd * np.where(group.free, _GUESS_ERROR_KEPT, 1)
         log_depth_var = (
-            lifted.log_size_sd**2 + _LOG_BODY_SIZE_SD**2 + (~free * log_focal_sd)[owner] ** 2
+            lifted.log_size_sd**2 + _LOG_BODY_SIZE_SD**2 + log_focal_sd[group.owner] ** 2
         )
-        depth_sd_m = np.sqrt(
-            fit.depth_sd[slots] ** 2 + depth_m[:, self._root, 0] ** 2 * log_depth_var
+        depth_sd_m = np.hypot(
+            fit.depth_sd[group.slots], depth_m[:, self._root, 0] * log_depth_var**0.5
         )
+
         placed = []
-        for i, shot in enumerate(shots):
-            camera, own = shot.camera, owner == i
-            if free[i] and own.any():
+        for i, shot in enumerate(group.shots):
+            camera, own = shot.camera, group.owner == i
+            if group.free[i] and own.any():
                 f, sd = float(focal[i]), float(focal[i] * log_focal_sd[i])
                 camera = dataclasses.replace(
                     camera, fx=f, fy=f, focal_sd=sd, focal_source="estimated"
                 )
             placed.append(PlacedShot(camera, joints_px[own], joints_m[own], depth_sd_m[own]))
         return placed
+
+    def _place(self, group: _Group, lifted: Lifted) -> Placement:
+        image_px, pose_m = (
+            _extent(x, group.confidence) for x in (group.square_px, lifted.joints_root_m)
+        )
+        sd_px = _SHARED_ERROR * lifted.lateral_sd_m * (image_px / pose_m)[:, None]
+        fit = place_clip(
+            group.padded(group.square_px),
+            group.padded(lifted.joints_root_m),
+            group.size_px,
+            group.padded(group.seen[..., 0] / sd_px),
+            principal_point=(0.0, 0.0),
+            prior_log_focal=np.log(group.guess_px),
+            prior_log_focal_sd=group.free * group.guess_log_sd,
+            frame_correlation=1.0,
+            skeleton=self.skeleton,
+        )
+        return jax.device_get(fit)
 
     def _lift(self, rays: np.ndarray, confidence: np.ndarray) -> Lifted:
         chunks = [

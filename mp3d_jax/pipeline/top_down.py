@@ -76,7 +76,7 @@ class TopDown:
     def _flush(self, queue: list[_Crop]) -> None:
         pixels, box_sizes, _ = zip(*queue, strict=True)
         inputs = padded(pixels, self._chunk_size), padded(box_sizes, self._chunk_size)
-        columns = vars(jax.device_get(self._find_joints(*inputs))).values()
+        columns = jax.device_get(self._find_joints(*inputs))
         for i, crop in enumerate(queue):
             crop.results.append(CropJoints(*(column[i] for column in columns)))
         queue.clear()

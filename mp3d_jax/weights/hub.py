@@ -56,6 +56,8 @@ def _download(repository: str) -> Path:
     if isinstance(cached, str):
         return Path(cached)
     try:
+        # Without a connection this fails at once, where the download retries for half a minute.
+        huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(repository, _FILE))
         return Path(huggingface_hub.hf_hub_download(repository, _FILE))
     except Exception as error:  # The hub, its HTTP client and the disk share no error type.
         raise Mp3dError(

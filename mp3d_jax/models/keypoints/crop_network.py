@@ -1,8 +1,8 @@
 """The default model's 2D stage: DINOv2 reads one person's crop, and an hourglass finds joints."""
 
 import dataclasses
+from typing import NamedTuple
 
-import flax.struct
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -29,8 +29,7 @@ class CropNetworkConfig:
     """How much larger than the person's box the crop is."""
 
 
-@flax.struct.dataclass
-class CropJoints:
+class CropJoints(NamedTuple):
     xy_crop_px: Float[Array, "batch joint 2"]
     presence: Float[Array, "batch joint"]
     """The probability that the joint can be seen in the crop."""

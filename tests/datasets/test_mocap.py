@@ -1,0 +1,102 @@
+import tarfile
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from mp3d_jax.datasets.asf_amc import parse_amc, parse_asf, pose
+from mp3d_jax.datasets.bodies import shoulder_to_ankle, vary
+from mp3d_jax.datasets.draws import Draws
+from mp3d_jax.datasets.mocap import AsfAmc
+from mp3d_jax.datasets.views import ViewAugmentation, observe
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.skeletons import MP3D, STANDARD_SHOULDER_TO_ANKLE_M
+from tests.fixtures.people import STANDING_M
+
+ASF = """# A unit is one metre.
+:units
+  length 0.0254
+:root
+  order TX TY TZ RX RY RZ
+:bonedata
+  begin
+    name upper
+    direction 1 0 0
+    length 2
+    axis 0 0 90 XYZ
+    dof rx rz
+    limits (-90 90)
+           (-90 90)
+  end
+  begin
+    name lower
+    direction 0 1 0
+    length 1
+    axis 0 0 0 XYZ
+  end
+:hierarchy
+  begin
+    root upper
+    upper lower
+  end
+"""
+AMC = ":DEGREES\n1\nroot 1 2 3 0 0 0\nupper 90 0\n2\nroot 0 0 0 90 0 450\nupper 0 0\n"
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_forward_kinematics_worked_on_paper(newline):
+    bones = pose(parse_asf(ASF.replace("\n", newline)), parse_amc(AMC.replace("\n", newline)))
+    # Frame 1: the bone's own x is the world's y. Frame 2: the root turns about x, then z.
+    np.testing.assert_allclose(bones["upper"].end_m, [[1, 2, 1], [0, 2, 0]], atol=1e-9)
+    np.testing.assert_allclose(bones["lower"].end_m, [[1, 3, 1], [0, 2, 1]], atol=1e-9)
+
+
+def test_a_skeleton_of_another_layout_is_named(tmp_path):
+    with tarfile.open(tmp_path / "motion.tar", "w") as archive:
+        for name, text in (("a.asf", ASF), ("a_01.amc", AMC)):
+            (tmp_path / name).write_text(text)
+            archive.add(tmp_path / name, name)
+    with pytest.raises(Mp3dError, match=r"a_01\.amc .* lacks the bones"):
+        list(AsfAmc("motion.tar").read(tmp_path))
+
+
+def test_real_motion_gives_upright_adults_who_face_where_their_knees_bend(shared_data):
+    clip = next(AsfAmc("mocap/asf_amc.tar.xz").read(shared_data))
+    at = dict(zip(MP3D.joints, clip.joints_world_m.swapaxes(0, 1), strict=True))
+    assert np.percentile((at["head_top"] - at["left_ankle"])[:, 1], 80) == pytest.approx(1.62, 0.04)
+    forward = np.cross(at["left_hip"] - at["right_hip"], [0, 1, 0])
+    for ahead in (at["nose"] - at["head"], 2 * at["left_knee"] - at["left_hip"] - at["left_ankle"]):
+        assert np.mean(np.sum(ahead * forward, axis=-1) > 0) > 0.9
+
+
+@pytest.fixture(scope="module")
+def filmed():
+    how = ViewAugmentation(detector_chance=0.0, label_noise_m=(1e-7, 1e-7), log_focal_sd=0.0)
+
+    def one(key):
+        draws = Draws(key)
+        body = vary(jnp.asarray(STANDING_M), jnp.asarray(STANDING_M), draws)
+        return body, observe(body, how, draws)
+
+    return jax.jit(jax.vmap(one))(jax.random.split(jax.random.key(0), 300))
+
+
+def test_varied_bodies_keep_their_size_and_their_handedness(filmed):
+    bodies, view = filmed
+    sizes = jax.vmap(shoulder_to_ankle)(bodies)
+    np.testing.assert_allclose(sizes, STANDARD_SHOULDER_TO_ANKLE_M, rtol=1e-4)
+    at = dict(zip(MP3D.joints, view.joints_camera_m.swapaxes(0, 1), strict=True))
+    forward = np.cross(at["left_ear"] - at["right_ear"], at["head_top"] - at["head"])
+    assert np.all(np.sum(forward * (at["nose"] - at["head"]), axis=-1) > 0)
+    hips = np.linalg.norm(at["left_hip"] - at["right_hip"], axis=-1)
+    assert hips.min() < 0.16 < 0.25 < hips.max()
+
+
+def test_views_are_projections_of_mostly_upright_people(filmed):
+    _, view = filmed
+    joints = view.joints_camera_m
+    np.testing.assert_allclose(view.rays, joints[..., :2] / joints[..., 2:], atol=1e-5)
+    top, pelvis = MP3D.indices("head_top", "pelvis")
+    assert np.mean(view.rays[:, top, 1] < view.rays[:, pelvis, 1]) > 0.95
+    assert 3 <= view.confidence.sum(axis=-1).min() < 12

@@ -1,0 +1,79 @@
+import json
+import shutil
+
+import pytest
+from PIL import Image
+
+from mp3d_jax.cli import main
+from mp3d_jax.io.mp4 import write_mp4
+from tests.fixtures.people import in_camera, keypoint_file
+
+
+@pytest.fixture
+def mp3d(tmp_path, monkeypatch, capfd, estimator):
+    """Runs the command in a scratch folder; gives its exit status, stderr and poses.json."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mp3d_jax.estimator.Estimator", lambda *_: estimator)  # Compiled once.
+    document = keypoint_file([[in_camera(0, 4)], []], (900, 900, 639.5, 359.5))
+    (tmp_path / "keypoints.json").write_text(json.dumps(document))
+
+    def run(line):
+        status = 0
+        try:
+            main([*line.split(), "--out", "out"])
+        except SystemExit as stop:
+            status = stop.code
+        poses = tmp_path / "out" / "poses.json"
+        result = json.loads(poses.read_text()) if poses.exists() else None
+        return status, capfd.readouterr().err.splitlines(), result
+
+    return run
+
+
+def test_lift_writes_the_documented_file(mp3d, tmp_path):
+    status, errors, poses = mp3d("lift keypoints.json --intrinsics 900 900 639.5 -3 --no-pictures")
+    assert (status, errors) == (0, [])
+    assert (poses["format"], poses["version"], len(poses["joints"])) == ("mp3d-scene", 1, 22)
+    first, second = poses["frames"]
+    assert (first["camera"]["cy"], first["time"], second["people"]) == (-3, None, [])
+    fields = {"id", "score", "box", "joints_image", "joints_camera", "confidence", "depth_sd"}
+    assert first["people"][0].keys() >= fields
+    assert not (tmp_path / "out" / "pictures").exists()
+
+
+def test_predict_does_the_rest_when_one_file_is_bad(mp3d, trunks, sample, tmp_path):
+    (tmp_path / "photos").mkdir()
+    shutil.copy(sample, tmp_path / "photos" / "10.jpg")
+    Image.new("RGB", (64, 48)).save(tmp_path / "photos" / "9.png")
+    (tmp_path / "photos" / "broken.jpg").write_text("not a photo")
+    write_mp4(tmp_path / "clip.mp4", [0.0, 0.1], iter([Image.open(sample)] * 2))
+    status, [error], poses = mp3d("predict photos clip.mp4")
+    assert status == 1
+    assert "broken.jpg" in error
+    assert [(f["source"], f["index"], f["time"], len(f["people"])) for f in poses["frames"]] == [
+        ("photos/9.png", 0, None, 0),
+        ("photos/10.jpg", 0, None, 2),
+        ("clip.mp4", 0, 0, 2),
+        ("clip.mp4", 1, pytest.approx(0.1), 2),
+    ]
+    pictures = {path.name for path in (tmp_path / "out" / "pictures").iterdir()}
+    assert pictures == {"9.poses.jpg", "10.poses.jpg", "clip.poses.mp4"}
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("predict gone.jpg", "gone.jpg"),
+        ("lift gone.json", "gone.json"),
+        ("lift keypoints.json --model gone", "gone"),
+        ("lift keypoints.json --fov 180", "field of view"),
+        ("lift keypoints.json --fov 60 --intrinsics 900 900 0 0", "not both"),
+        ("lift keypoints.json --intrinsics 0.9 0.9 0.5 0.5", "in pixels"),
+        ("lift keypoints.json --min-score 50", "from 0 to 1"),
+    ],
+)
+def test_bad_input_gets_one_line_and_loses_no_earlier_result(mp3d, line, named):
+    *_, earlier = mp3d("lift keypoints.json --no-pictures")
+    status, [error], poses = mp3d(line)
+    assert (status, poses) == (1, earlier)
+    assert named in error
