@@ -1,11 +1,13 @@
 """TFDS builders: each reader's examples, written once to ArrayRecord files for random access."""
 
 import dataclasses
+import functools
 import hashlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
+import filelock
 import grain
 import numpy as np
 import tensorflow_datasets as tfds
@@ -15,6 +17,8 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 
 
+# So that the command line can tell a config's reader by its class, and offer its fields.
+@runtime_checkable
 class Reader(Protocol):
     """A dataset as its authors publish it, under a data folder `root`."""
 
@@ -47,18 +51,14 @@ def open_motions(reader: Reader, root: Path) -> grain.MapDataset[Motion]:
     return rows.map(lambda row: Motion(**_decoded(row, "name", "subject")))
 
 
-class Mp3dExamples(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class Mp3dExamples(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """The builder for any reader."""
 
     VERSION = tfds.core.Version("1.0.0")
 
-    def __init__(self, reader: Reader, root: Path, features: dict[str, Any]) -> None:
+    def __init__(self, reader: Reader, root: Path, features: dict[str, Any], folder: Path) -> None:
         self._reader, self._root, self._features = reader, root, features
-        digest = hashlib.sha256(repr(reader).encode())
-        for path in reader.index_files(root):
-            digest.update(path.read_bytes())
-        name = f"{type(reader).__name__.lower()}_{digest.hexdigest()[:12]}"
-        super().__init__(data_dir=root / "prepared" / name, file_format="array_record")
+        super().__init__(data_dir=folder, file_format="array_record")
 
     def _info(self) -> tfds.core.DatasetInfo:
         features = tfds.features.FeaturesDict(self._features)
@@ -80,11 +80,32 @@ def _checked(reader: Reader, root: Path) -> Reader:
 
 
 def _prepare(reader: Reader, root: Path, features: dict[str, Any]) -> grain.MapDataset[dict]:
-    builder = Mp3dExamples(reader, root, features)
-    builder.download_and_prepare(
-        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-    )
-    return grain.MapDataset.source(builder.as_data_source(split="train"))
+    digest = hashlib.sha256(repr(reader).encode())
+    for path in reader.index_files(root):
+        digest.update(path.read_bytes())
+    folder = root / "prepared" / f"{type(reader).__name__.lower()}_{digest.hexdigest()[:12]}"
+    # A builder looks at its folder only when it is made, so each use below makes a new one.
+    builder = functools.partial(Mp3dExamples, reader, root, features, folder)
+    if not builder().is_prepared():
+        with _lock(folder):
+            offline = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder().download_and_prepare(download_config=offline)
+    return grain.MapDataset.source(builder().as_data_source(split="train"))
+
+
+def _lock(folder: Path) -> filelock.AcquireReturnProxy:
+    """One process prepares, and the others wait and then find it done.
+
+    Unlike a barrier, a lock has no time limit, and serves separate jobs and each host's own disk.
+    """
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return filelock.FileLock(folder / "preparing.lock").acquire()
+    except OSError as error:
+        raise Mp3dError(
+            f"{folder} cannot be written ({error.strerror}). "
+            f"Make {folder.parent} a link to a folder that can."
+        ) from error
 
 
 def _rows(dtype: type, *shape: int) -> tfds.features.Tensor:

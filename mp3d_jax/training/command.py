@@ -2,15 +2,19 @@
 
 import dataclasses
 import runpy
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
 
+import jax
 import tyro
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.runtime import enable_compilation_cache, keep_freed_memory
+from mp3d_jax.training.cluster import join_cluster
 from mp3d_jax.training.loop import train
+from mp3d_jax.training.preemption import Preempted
 from mp3d_jax.training.recipe import Recipe
 
 _USAGE = "usage: train.py configs/NAME.py --workdir DIR [--FIELD VALUE ...] [--help]"
@@ -31,9 +35,16 @@ def main(arguments: list[str]) -> None:
         sys.exit(_USAGE)
     keep_freed_memory()
     try:
+        join_cluster()  # First, since a config may make arrays.
         recipe, workdir = _parse(load_recipe(Path(arguments[0])), arguments[1:])
         enable_compilation_cache()
-        print(f"Exported the model to {train(recipe, workdir)}")
+        folder = train(recipe, workdir)
+        if jax.process_index() == 0:
+            print(f"Exported the model to {folder}")
+    except Preempted as stop:
+        if jax.process_index() == 0:
+            print(stop, file=sys.stderr)
+        sys.exit(128 + signal.SIGTERM)
     except Mp3dError as error:
         sys.exit(str(error))
 

@@ -17,7 +17,8 @@ from mp3d_jax.geometry.skeletons import Skeleton, oks_sigmas
 from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
 from mp3d_jax.models.keypoints.heatmaps import cross_entropy
 from mp3d_jax.runtime import compute_dtype
-from mp3d_jax.training.recipe import Batch, Metrics, Run, Task
+from mp3d_jax.training.pictures import draw_joints
+from mp3d_jax.training.recipe import Batch, Metrics, Pictures, Run, Task
 from mp3d_jax.weights.dinov2 import import_dinov2
 from mp3d_jax.weights.folder import Part
 from mp3d_jax.weights.hub import DETR_RESNET_50, DINOV2_SMALL, Trunk, read_trunk
@@ -25,6 +26,7 @@ from mp3d_jax.weights.parts import DetectorConfig
 from mp3d_jax.weights.tables import named_tensors
 
 _VALIDATION_BATCH = 8
+_find_joints = nnx.jit(CropNetwork.find_joints)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,17 +58,21 @@ class KeypointTask(Task[CropNetwork]):
             entries = labelled_people(open_photos(source.reader, data)[source.held_out :])
             return entries.shuffle(run.seed).repeat().map(lambda entry: (cutter, *entry))
 
-        def cut(step: int, entries: list) -> Batch:
-            rng = np.random.default_rng([run.seed, step])
-            sizes = [(w, h) for until, w, h in self.early_crops if step < until * run.steps]
-            size = sizes[0] if sizes else self.network.crop_size_px
-            return stack(
-                [c.augmented(*entry, size, self.augmentation, rng) for c, *entry in entries]
-            )
-
         shares = [source.share for source in self.sources]
         mixed = grain.MapDataset.mix([people(source) for source in self.sources], shares)
-        batches = mixed.batch(run.batch_size, batch_fn=list).map_with_index(cut)
+        rows = run.local_rows
+
+        def cut(step: int) -> Batch:
+            sizes = [(w, h) for until, w, h in self.early_crops if step < until * run.steps]
+            size = sizes[0] if sizes else self.network.crop_size_px
+            examples = []
+            for row in rows:
+                cutter, photo, person = mixed[step * run.batch_size + row]
+                rng = np.random.default_rng([run.seed, step, row])
+                examples.append(cutter.augmented(photo, person, size, self.augmentation, rng))
+            return stack(examples)
+
+        batches = grain.MapDataset.range(run.steps).map(cut)
         return iter(batches.to_iter_dataset(grain.ReadOptions(2, prefetch_buffer_size=4)))
 
     def validation(self, data: Path) -> list[Batch]:
@@ -74,8 +80,8 @@ class KeypointTask(Task[CropNetwork]):
         for source in (source for source in self.sources if source.held_out):
             cutter = self._cutter(source, data)
             people = labelled_people(open_photos(source.reader, data)[: source.held_out])
-            examples += [cutter.plain(*entry, self.network.crop_size_px) for entry in people]
-        size = min(_VALIDATION_BATCH, len(examples))
+            examples += [cutter.plain(photo, i, self.network.crop_size_px) for photo, i in people]
+        size = max(min(_VALIDATION_BATCH, len(examples)), 1)
         return [stack(examples[i : i + size]) for i in range(0, len(examples) - size + 1, size)]
 
     def loss(
@@ -95,6 +101,19 @@ class KeypointTask(Task[CropNetwork]):
         oks = _masked_mean(jnp.exp(-squared / spread), batch["present"], axis=-1)
         recall = jnp.mean(oks[:, None] >= jnp.linspace(0.5, 0.95, 10))
         return {"oks": oks.mean(), "average_recall": recall}
+
+    def pictures(self, model: CropNetwork, batch: Batch, key: Array) -> Pictures:
+        found = _find_joints(model, batch["crop"], batch["box_size_px"])
+        bones = Skeleton(self.network.joints).bones
+        people = zip(
+            batch["crop"],
+            batch["xy_crop_px"],
+            batch["present"],
+            np.asarray(found.xy_crop_px),
+            np.asarray(found.presence) > 0.5,
+            strict=True,
+        )
+        return {"joints": np.hstack([draw_joints(*person, bones) for person in people])}
 
     def export(self, model: CropNetwork) -> dict[str, Part]:
         tensors = {k: np.asarray(v) for k, v in named_tensors(model, nnx.Param).items()}

@@ -42,12 +42,13 @@ class LifterTask(Task[Lifter]):
     def batches(self, data: Path, run: Run) -> Iterator[Batch]:
         poses = _Poses(self._clips(data, held_out=False))
         steps = grain.MapDataset.range(run.steps).seed(run.seed)
-        batches = steps.random_map(lambda _, rng: poses.sample(run.batch_size, rng))
+        rows = run.local_rows
+        batches = steps.random_map(lambda _, rng: poses.sample(rows, rng))
         return iter(batches.to_iter_dataset(grain.ReadOptions(1, prefetch_buffer_size=4)))
 
     def validation(self, data: Path) -> list[Batch]:
         poses = _Poses(self._clips(data, held_out=True))
-        return [poses.sample(_VALIDATION_POSES, np.random.default_rng(0))]
+        return [poses.sample(range(_VALIDATION_POSES), np.random.default_rng(0))]
 
     def loss(self, model: Lifter, batch: Batch, key: Array) -> tuple[Float[Array, ""], Metrics]:
         view = self._film(batch, key)
@@ -99,9 +100,10 @@ class _Poses:
         lengths = np.array([len(clip.joints_world_m) for clip in clips])
         self._cumulative = np.cumsum(np.repeat(lengths**-0.25, lengths))
 
-    def sample(self, count: int, rng: np.random.Generator) -> Batch:
-        frames = np.searchsorted(self._cumulative, rng.uniform(0, self._cumulative[-1], count))
-        return {"joints_world_m": self._joints[frames]}
+    def sample(self, rows: range, rng: np.random.Generator) -> Batch:
+        # Row n takes the step's nth number: a generator for each row would cost more than the step.
+        draws = rng.uniform(0, self._cumulative[-1], rows.stop)[rows.start :]
+        return {"joints_world_m": self._joints[np.searchsorted(self._cumulative, draws)]}
 
 
 def _joint_errors(lifted: Lifted, view: View) -> Float[Array, "batch joint"]:

@@ -1,104 +1,138 @@
-"""The training loop that every model shares."""
+"""The training loop that every model shares, on one device or on many hosts."""
 
 import contextlib
 import dataclasses
-import functools
-import time
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
-import optax
 from flax import nnx
-from jaxtyping import Array
+from jax.experimental import multihost_utils
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.training.checkpoints import Checkpoints
+from mp3d_jax.training.learner import Learner
 from mp3d_jax.training.log import Log
-from mp3d_jax.training.recipe import Batch, Metrics, Recipe
+from mp3d_jax.training.monitor import Monitor
+from mp3d_jax.training.preemption import Preempted, deferred_sigterm
+from mp3d_jax.training.profiler import Profiler
+from mp3d_jax.training.recipe import Batch, Recipe
+from mp3d_jax.training.sharding import Layout
 from mp3d_jax.weights.folder import ModelFolder, read_folder, write_folder
 
 
-def train(recipe: Recipe, workdir: Path) -> Path:
-    """Train, resuming from `workdir` if it holds checkpoints. Returns the exported model folder."""
+def train(recipe: Recipe, workdir: Path, *, devices: Sequence[Any] | None = None) -> Path:
+    """Train, resuming from `workdir` if it holds checkpoints. Returns the exported model folder.
+
+    Every process of a cluster calls this alike. It uses all devices unless given `devices`.
+    After SIGTERM it saves and raises `Preempted`.
+    """
     task, run = recipe.task, recipe.run
+    devices = devices or jax.devices()
+    layout = Layout(run, devices)
     base = read_folder(recipe.base) if recipe.base else ModelFolder("default", {})
-    batches = task.batches(recipe.data, run)
-    validation = task.validation(recipe.data)
-    graph, params, frozen = nnx.split(task.build(nnx.Rngs(run.seed)), nnx.Param, ...)
-    optimiser = recipe.optimiser.build(run.steps)
-    weights = nnx.to_pure_dict(params)
 
-    def model_with(weights: Any, frozen: nnx.State) -> nnx.Module:
-        return nnx.merge(graph, nnx.State(weights), frozen)
+    with contextlib.ExitStack() as stack:
+        enter = stack.enter_context
+        enter(_precision(run.precision))
+        checkpoints = enter(closing(Checkpoints(workdir / "checkpoints", _settings(recipe))))
+        batches = task.batches(recipe.data, run)
+        validation = task.validation(recipe.data)
+        learner = Learner(recipe, layout)
+        done, learner.state = checkpoints.restore(learner.state, batches)
 
-    @functools.partial(jax.jit, donate_argnums=0)
-    def update(state: Any, frozen: nnx.State, batch: Batch, step: int) -> tuple[Any, Metrics]:
-        key = jax.random.fold_in(jax.random.key(run.seed), step)
-        (loss, metrics), grads = jax.value_and_grad(
-            lambda weights: task.loss(model_with(weights, frozen), batch, key), has_aux=True
-        )(state["weights"])
-        change, moments = optimiser.update(grads, state["moments"], state["weights"])
-        state = {"weights": optax.apply_updates(state["weights"], change), "moments": moments}
-        return state, {"loss": loss, "gradient_norm": optax.tree.norm(grads), **metrics}
-
-    @jax.jit
-    def score(weights: Any, frozen: nnx.State, batch: Batch, key: Array) -> Metrics:
-        return task.score(model_with(weights, frozen), batch, key)
-
-    def evaluate(weights: Any) -> dict[str, float]:
-        return _mean(
-            [score(weights, frozen, b, jax.random.key(i)) for i, b in enumerate(validation)]
+        log = enter(closing(Log(workdir, run.steps, done)))
+        log.say(
+            f"From step {done} of {run.steps}, on {len(devices)} × {devices[0].device_kind} "
+            f"in {jax.process_count()} process(es)."
         )
+        profiler = enter(closing(Profiler(workdir / "tensorboard", run.profile_steps)))
+        sigterm = enter(deferred_sigterm())
+        stack.callback(checkpoints.wait)  # While SIGTERM is still deferred.
+        monitor = Monitor(run.batch_size)
 
-    checkpoints = Checkpoints(workdir / "checkpoints", _settings(recipe))
-    with contextlib.closing(checkpoints), Log(workdir, run.steps) as log:
-        done, state = checkpoints.restore(
-            {"weights": weights, "moments": optimiser.init(weights)}, batches
-        )
-        recent, since = [], time.monotonic()
+        def evaluate(step: int) -> dict[str, float]:
+            figures = learner.evaluate(validation)
+            log.write(step, "validation", figures)
+            model = learner.local_model()
+            if validation and log.takes_pictures:
+                log.show(step, task.pictures(model, validation[0], jax.random.key(0)))
+            return figures
+
         for step in range(done + 1, run.steps + 1):
-            state, metrics = update(state, frozen, next(batches), step)
-            recent.append(metrics)
+            profiler.before(step, learner.state)
+            monitor.add(step, learner.step(_next(batches, step), step, sigterm.is_set()))
             log.advance(step)
-            saving = step % run.save_every == 0 or step == run.steps
-            if saving or step % run.log_every == 0:
-                figures = _mean(recent)
-                if not np.isfinite(list(figures.values())).all():
-                    raise Mp3dError(
-                        f"The loss is not finite by step {step}. The last good checkpoint is kept "
-                        f"in {workdir}; check the data, or lower the learning rate."
-                    )
-                rate = len(recent) * run.batch_size / (time.monotonic() - since)
-                log.write(step, "train", figures | {"examples_per_s": rate})
-                recent, since = [], time.monotonic()
-            if saving:
-                checkpoints.save(step, state, batches)
-            if step % run.evaluate_every == 0 and step < run.steps:
-                log.write(step, "validation", evaluate(state["weights"]))
-        figures = evaluate(state["weights"])
-        log.write(run.steps, "validation", figures)
 
-    record = {
-        "examples seen": run.steps * run.batch_size,
-        "validation": {name: round(value, 4) for name, value in figures.items()},
-    }
-    parts = {
-        name: dataclasses.replace(part, training=part.training | record) if part.tensors else part
-        for name, part in task.export(model_with(state["weights"], frozen)).items()
-    }
-    write_folder(ModelFolder(task.kind or base.kind, base.parts | parts), workdir / "model")
+            last = step == run.steps
+            stopping = monitor.stop_agreed and not last
+            saving = step % run.save_every == 0 or last or stopping
+            evaluating = step % run.evaluate_every == 0 and not last
+            if step % run.log_every == 0 or saving or evaluating:
+                # This checks every step so far, so that nothing non-finite is ever saved.
+                log.write(step, "train", monitor.summary())
+            if saving:
+                checkpoints.save(step, learner.state, batches)
+            if stopping:
+                raise Preempted(f"Saved step {step} on SIGTERM. Run the same command to resume.")
+            if evaluating:
+                evaluate(step)
+                monitor.start_clock()
+
+        _export(recipe, evaluate(run.steps), learner.local_model(), base, workdir / "model")
     return workdir / "model"
 
 
-def _mean(metrics: list[Metrics]) -> dict[str, float]:
-    on_host = jax.device_get(metrics)
-    return {name: float(np.mean([m[name] for m in on_host])) for name in on_host[0]}
+def _next(batches: Iterator[Batch], step: int) -> Batch:
+    batch = next(batches, None)
+    if batch is None:
+        raise Mp3dError(f"The batches ran out at step {step}. Task.batches must repeat its data.")
+    return batch
+
+
+def _export(
+    recipe: Recipe, figures: dict[str, float], model: nnx.Module, base: ModelFolder, folder: Path
+) -> None:
+    if jax.process_index() == 0:
+        record: dict[str, Any] = {"examples seen": recipe.run.steps * recipe.run.batch_size}
+        if figures:
+            record["validation"] = {name: round(value, 4) for name, value in figures.items()}
+        parts = {
+            name: dataclasses.replace(p, training=p.training | record) if p.tensors else p
+            for name, p in recipe.task.export(model).items()
+        }
+        write_folder(ModelFolder(recipe.task.kind or base.kind, base.parts | parts), folder)
+    if jax.process_count() > 1:
+        multihost_utils.sync_global_devices("exported")
+
+
+@contextlib.contextmanager
+def _precision(name: str) -> Iterator[None]:
+    """Decide what `runtime.compute_dtype` tells the task."""
+    if name == "auto":
+        yield
+        return
+    before = os.environ.get("MP3D_DTYPE")
+    os.environ["MP3D_DTYPE"] = name
+    try:
+        # Unless told, GPUs round the factors of a float32 product to ten bits.
+        with jax.default_matmul_precision("highest" if name == "float32" else None):
+            yield
+    finally:
+        del os.environ["MP3D_DTYPE"]
+        if before is not None:
+            os.environ["MP3D_DTYPE"] = before
 
 
 def _settings(recipe: Recipe) -> dict[str, Any]:
-    """What decides the result, and so may not change when a run resumes."""
+    """What defines the experiment, and so may not change when a run resumes."""
     settings = dataclasses.asdict(recipe)
-    run = {name: settings["run"][name] for name in ("steps", "batch_size", "seed")}
-    return {"task": settings["task"], "optimiser": settings["optimiser"], "run": run}
+    return {
+        "the task's class": type(recipe.task).__name__,
+        "task": settings["task"],
+        "optimiser": settings["optimiser"],
+        "run": {name: settings["run"][name] for name in ("steps", "batch_size", "seed")},
+    }

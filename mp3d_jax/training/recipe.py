@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, UInt8
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.weights.folder import Part
@@ -19,6 +20,7 @@ from mp3d_jax.weights.folder import Part
 Model = TypeVar("Model", bound=nnx.Module)
 Batch = dict[str, Any]
 Metrics = dict[str, Float[Array, ""]]
+Pictures = dict[str, UInt8[np.ndarray, "_ _ 3"]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,10 +29,32 @@ class Run:
 
     steps: int
     batch_size: int
+    """Examples in a step, over all devices and micro-batches."""
     seed: int = 0
     log_every: int = 50
     save_every: int = 500
     evaluate_every: int = 1000
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    """Of the large products; weights stay float32. auto is bfloat16 where the device has it."""
+    micro_batches: int = 1
+    """Accumulate each step's gradient over this many parts of its batch, to save memory."""
+    rematerialise: bool = False
+    """Work out each block's activations again in the backward pass, to save memory."""
+    shard_parameters: bool = False
+    """Split the weights and the optimiser's moments over the devices, to save memory."""
+    profile_steps: tuple[int, int] | None = None
+    """The first and the last step of a profiler trace."""
+
+    def __post_init__(self) -> None:
+        counts = "steps", "batch_size", "log_every", "save_every", "evaluate_every", "micro_batches"
+        for name in counts:
+            if getattr(self, name) < 1:
+                flag = f"--run.{name.replace('_', '-')}"
+                raise Mp3dError(f"{flag} is {getattr(self, name)}. Make it 1 or more.")
+        if self.seed < 0:
+            raise Mp3dError(f"--run.seed is {self.seed}. Make it 0 or more.")
+        if self.profile_steps and not 1 <= self.profile_steps[0] <= self.profile_steps[1]:
+            raise Mp3dError("--run.profile-steps is out of order. Give FIRST LAST, from 1.")
 
     @property
     def local_rows(self) -> range:
@@ -103,11 +127,15 @@ class Task(abc.ABC, Generic[Model]):
 
     @abc.abstractmethod
     def batches(self, data: Path, run: Run) -> Iterator[Batch]:
-        """Training batches. Grain's iterators can be saved, so a resumed run sees the same ones."""
+        """The rows `run.local_rows` of each global batch, as NumPy arrays.
+
+        A row may depend on the seed, the step and its index, but not on the process. A Grain
+        iterator's position is saved; any other iterator is run forward when a run resumes.
+        """
 
     @abc.abstractmethod
     def validation(self, data: Path) -> list[Batch]:
-        """Held-out batches of equal size."""
+        """Held-out batches of equal size, whole and the same on every process; maybe none."""
 
     @abc.abstractmethod
     def loss(self, model: Model, batch: Batch, key: Array) -> tuple[Float[Array, ""], Metrics]: ...
@@ -115,6 +143,10 @@ class Task(abc.ABC, Generic[Model]):
     @abc.abstractmethod
     def score(self, model: Model, batch: Batch, key: Array) -> Metrics:
         """Figures for one validation batch."""
+
+    def pictures(self, model: Model, batch: Batch, key: Array) -> Pictures:
+        """RGB pictures of the first validation batch, for TensorBoard. Runs outside `jit`."""
+        return {}
 
     @abc.abstractmethod
     def export(self, model: Model) -> dict[str, Part]:
