@@ -10,13 +10,16 @@ from jaxtyping import Array, Float
 
 from mp3d_jax.models.layers import matmul, product, transposed
 
+_SCALE = 0.15
+"""Slows the change down, so that it can share a learning rate with layers that start from noise."""
+
 
 class Pretrained(nnx.Variable):
     """A trunk's own weight. It is never trained, and never stored in a model folder."""
 
 
 class LowRankDense(nnx.Module):
-    """A frozen linear layer whose kernel gains `down @ up`. Rank 0 leaves it as it is."""
+    """A frozen linear layer whose kernel gains a multiple of `down @ up`. Rank 0 leaves it as it is."""
 
     def __init__(
         self, inputs: int, outputs: int, rank: int, *, dtype: DTypeLike, rngs: nnx.Rngs
@@ -33,13 +36,13 @@ class LowRankDense(nnx.Module):
         if not self.rank:
             return matmul(x, self.kernel[...], self.dtype) + self.bias[...]
         rows = x.reshape(-1, x.shape[-1])
-        rows = _adapted(rows, self.kernel[...], self.down[...], self.up[...], self.dtype)
+        rows = _adapted(rows, self.kernel[...], self.down[...], _SCALE * self.up[...], self.dtype)
         return rows.reshape(*x.shape[:-1], -1) + self.bias[...]
 
     def merge(self) -> None:
         """Fold the change into the kernel, for inference."""
         if self.rank:
-            merged = jax.jit(_merged)(self.kernel[...], self.down[...], self.up[...])
+            merged = jax.jit(_merged)(self.kernel[...], self.down[...], _SCALE * self.up[...])
             self.kernel.set_value(merged)
             self.rank = 0
             del self.down, self.up

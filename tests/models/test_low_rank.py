@@ -32,7 +32,9 @@ def test_our_gradient_of_a_product_is_autodiffs():
 def test_our_gradient_of_a_low_rank_change_is_autodiffs(layer):
     x = normal(2, 3, 5)
     state, dx = nnx.grad(lambda layer, x: jnp.sin(layer(x)).sum(), argnums=(0, 1))(layer, x)
-    plain = jax.grad(lambda a, b, x: jnp.sin(x @ (layer.kernel[...] + a @ b)).sum(), (0, 1, 2))
+    plain = jax.grad(
+        lambda a, b, x: jnp.sin(x @ (layer.kernel[...] + 0.15 * a @ b)).sum(), (0, 1, 2)
+    )
     ours = state["down"][...], state["up"][...], dx
     for a, b in zip(ours, plain(layer.down[...], layer.up[...], x), strict=True):
         np.testing.assert_allclose(a, b, atol=1e-4)
