@@ -4,7 +4,7 @@ EXTRAS ?= train,eval,dev
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRAS)
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/mp3d predict data/sample.jpg --out out/demo
@@ -17,6 +17,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Installs nothing, so that it works offline: make gpu-check PYTHON=.venv/bin/python
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "mp3d_jax needs Python 3.11 or later: make PYTHON=python3.12")'
