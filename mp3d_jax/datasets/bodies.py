@@ -5,7 +5,7 @@ Everything here is in the joint order of `skeletons.MP3D`, with y up.
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from mp3d_jax.datasets.draws import Draws
 from mp3d_jax.geometry.rotations import about, rotate, unit
@@ -101,7 +101,7 @@ def _reshape_torso(body: Body, rng: Draws) -> Body:
 def _reshape_limbs(body: Body, rng: Draws) -> Body:
     reshaped = body
     # The mocap's wrists lie short of where photos are labelled, so forearms get a length.
-    lengths_m = [0.285, 0.24, _length(body[_KNEES] - body[_HIPS]), 0.415]
+    lengths_m: list[ArrayLike] = [0.285, 0.24, _length(body[_KNEES] - body[_HIPS]), 0.415]
     chains = [(_SHOULDERS, _ELBOWS), (_ELBOWS, _WRISTS), (_HIPS, _KNEES), (_KNEES, _ANKLES)]
     wobble = rng.uniform() * jnp.array([0.15, 0.25, 0.07, 0.08])
     for i, (near, far) in enumerate(chains):

@@ -92,7 +92,7 @@ class PersonCrops:
             "present": self.target.take_from(self.source, labelled & inside, axis=0),
             # A joint that the dataset never labels says nothing, present or not.
             "annotated": np.isin(self.target.joints, self.source.joints),
-            "area_px": np.float32(photo.area_px[person] / np.linalg.det(T_image_crop[:, :2]))[...],
+            "area_px": np.array(photo.area_px[person] / np.linalg.det(T_image_crop[:, :2]), "f4"),
         }
 
     def _mirrored(self, example: Example) -> Example:

@@ -33,8 +33,8 @@ def score_sequence(labels: MupotsSequence, predictions: Sequence[Predicted]) -> 
     """`predictions` has an entry for every frame. Percentages, except for `mpjpe_mm`."""
     frames, slots = bucket(len(predictions), 1024), bucket(max(len(p[0]) for p in predictions), 4)
     # Padded people are all zeros, which the script's own rule keeps from matching.
-    found = ([padded(p[i], slots) for p in predictions] for i in range(2))
-    inputs = labels.valid, labels.joints_px, labels.universal_mm, *found
+    found_px, found_mm = (np.stack([padded(p[i], slots) for p in predictions]) for i in range(2))
+    inputs = labels.valid, labels.joints_px, labels.universal_mm, found_px, found_mm
     results = _errors(*(padded(x, frames) for x in inputs))
     matched, relative, absolute = (
         np.asarray(x)[: len(labels.valid)][labels.valid] for x in results
@@ -60,7 +60,8 @@ def _errors(
     match = _match(valid, true_px, found_px)
     offset_mm = _retarget(found_mm[match], true_mm) - true_mm
     relative_mm = offset_mm - offset_mm[:, _PELVIS, None]
-    return match >= 0, *(jnp.linalg.norm(x[:, :_SCORED], axis=-1) for x in (relative_mm, offset_mm))
+    relative, absolute = (jnp.linalg.norm(x, axis=-1) for x in (relative_mm, offset_mm))
+    return match >= 0, relative[:, :_SCORED], absolute[:, :_SCORED]
 
 
 def _match(

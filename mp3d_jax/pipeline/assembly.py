@@ -32,10 +32,10 @@ def assemble(images: Sequence[tuple[Origin, Sightings]], lens: Lens, lifting: Li
     for _, members in itertools.groupby(images, lambda image: image[0].shot):
         own, frames = zip(*members, strict=True)
         exif = [origin.exif_focal_px for origin in own if origin.exif_focal_px]
+        width, height = own[0].size_px
+        camera = lens.camera(width, height, statistics.median(exif) if exif else None)
         origins.append(own)
-        shots.append(
-            Shot(lens.camera(*own[0].size_px, statistics.median(exif or [0]) or None), frames)
-        )
+        shots.append(Shot(camera, frames))
     frames_by_shot = map(_frames, origins, shots, lifting(shots))
     return Scene(lifting.skeleton.joints, tuple(itertools.chain.from_iterable(frames_by_shot)))
 

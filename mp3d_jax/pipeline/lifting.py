@@ -115,7 +115,8 @@ class Lifting:
             fit = self._place(group, lifted)
             focal = np.where(group.free, fit.focal, group.guess_px)
 
-        joints_m = (lifted.joints_root_m + fit.translation[group.slots][:, None]).astype(float)
+        root_m = np.asarray(fit.translation, float)[group.slots]
+        joints_m = np.asarray(lifted.joints_root_m) + root_m[:, None]
         depth_m = np.maximum(joints_m[..., 2:], _NEAREST_M)
         # The image knows better than the lifter which ray a seen joint is on.
         rays = np.where(group.seen, group.rays(focal), joints_m[..., :2] / depth_m)
@@ -144,13 +145,12 @@ class Lifting:
         return placed
 
     def _place(self, group: _Group, lifted: Lifted) -> Placement:
-        image_px, pose_m = (
-            _extent(x, group.confidence) for x in (group.square_px, lifted.joints_root_m)
-        )
-        sd_px = _SHARED_ERROR * lifted.lateral_sd_m * (image_px / pose_m)[:, None]
+        pose_m, sd_m = np.asarray(lifted.joints_root_m), np.asarray(lifted.lateral_sd_m)
+        px_per_m = _extent(group.square_px, group.confidence) / _extent(pose_m, group.confidence)
+        sd_px = _SHARED_ERROR * sd_m * px_per_m[:, None]
         fit = place_clip(
             group.padded(group.square_px),
-            group.padded(lifted.joints_root_m),
+            group.padded(pose_m),
             group.size_px,
             group.padded(group.seen[..., 0] / sd_px),
             principal_point=(0.0, 0.0),

@@ -15,7 +15,7 @@ def compiled(module: nnx.Module, method: str) -> Callable[..., Any]:
 
     @jax.jit
     def run(weights: list[jax.Array], *inputs: jax.Array) -> Any:
-        return getattr(nnx.merge(graph, structure.unflatten(weights)), method)(*inputs)
+        return getattr(nnx.merge(graph, jax.tree.unflatten(structure, weights)), method)(*inputs)
 
     return lambda *inputs: run(weights, *inputs)
 

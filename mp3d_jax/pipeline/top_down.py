@@ -84,7 +84,8 @@ class TopDown:
     def _people(self, entry: _Waiting, min_score: float) -> Sightings:
         shape = len(entry.results), len(self.skeleton)
         pairs = zip(entry.Ts_image_crop, entry.results, strict=True)
-        xy_px = np.reshape([crops.transform(T, r.xy_crop_px) for T, r in pairs], (*shape, 2))
+        moved = [crops.transform(T, np.asarray(r.xy_crop_px)) for T, r in pairs]
+        xy_px = np.reshape(moved, (*shape, 2))
         presence = np.reshape([r.presence for r in entry.results], shape)
         sharpness = np.reshape([r.sharpness for r in entry.results], shape)
         inside = np.all((xy_px >= -0.5) & (xy_px <= np.array(entry.size_px) - 0.5), axis=-1)
