@@ -10,10 +10,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from mp3d_jax.models.layers import matmul
-
-# With fewer channels than this, copying out 3×3 patches costs more than their product saves.
-_PATCH_CHANNELS = 128
+from mp3d_jax.models.convolution import clear_padding, convolve, windows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,34 +65,16 @@ class ConvNorm(nnx.Module):
     ) -> None:
         self.stride, self.groups, self.dtype = stride, groups, jnp.dtype(dtype)
         normal = jax.random.normal(rngs.params(), (size, size, inputs // groups, outputs))
-        self.kernel = nnx.Param((normal / (size * (inputs // groups) ** 0.5)).astype(param_dtype))
+        kernel = normal / (size * (inputs // groups) ** 0.5)
+        self.kernel: nnx.Variable = nnx.Param(kernel.astype(param_dtype))
         self.scale = Frozen(jnp.ones(outputs))
         self.bias = Frozen(jnp.zeros(outputs))
 
     def __call__(
         self, x: Float[Array, "batch height width inputs"]
     ) -> Float[Array, "batch rows columns outputs"]:
-        return self._convolve(x) * self.scale[...] + self.bias[...]
-
-    def _convolve(self, x: Array) -> Array:
-        kernel, stride, dtype = self.kernel[...], self.stride, self.dtype
-        size, _, inputs, outputs = kernel.shape
-        if size == 1:
-            return matmul(x[:, ::stride, ::stride], kernel[0, 0], dtype)
-        if jax.default_backend() == "cpu":
-            # XLA convolves in float32 whatever it is given; only matrix products use bfloat16.
-            if dtype == jnp.bfloat16 and self.groups == 1 and inputs >= _PATCH_CHANNELS:
-                patches = _bfloat16_patches(x.astype(dtype), size, stride)
-                return matmul(patches, kernel.reshape(-1, outputs), dtype)
-            dtype = jnp.dtype(jnp.float32)
-        return jax.lax.conv_general_dilated(
-            x.astype(dtype),
-            kernel.astype(dtype),
-            (stride, stride),
-            [(size // 2, size // 2)] * 2,
-            dimension_numbers=("NHWC", "HWIO", "NHWC"),
-            feature_group_count=self.groups,
-        ).astype(jnp.float32)
+        y = convolve(x, self.kernel[...], self.dtype, self.stride, self.groups)
+        return y * self.scale[...] + self.bias[...]
 
 
 class Block(nnx.Module):
@@ -113,6 +92,8 @@ class Block(nnx.Module):
             self.convs = nnx.List([conv(inputs, inner, 1), middle, conv(inner, outputs, 1)])
         else:
             self.convs = nnx.List([conv(inputs, outputs, 3, stride), conv(outputs, outputs, 3)])
+        # Noted here, because rematerialisation wraps each of `convs` and hides its attributes.
+        self.windows = tuple((layer.kernel.shape[0], layer.stride) for layer in self.convs)
         reshapes = stride > 1 or inputs != outputs
         self.shortcut = conv(inputs, outputs, 1, stride) if reshapes else None
 
@@ -121,11 +102,11 @@ class Block(nnx.Module):
     ) -> tuple[Float[Array, "batch rows columns outputs"], Int[Array, "batch 2"]]:
         """The output, in the dtype of `x`, and its unpadded size."""
         y = x
-        for index, conv in enumerate(self.convs):
+        for index, (conv, (size, stride)) in enumerate(zip(self.convs, self.windows, strict=True)):
             if index > 0:
                 y = nnx.relu(y)
-            y = conv(y if conv.kernel.shape[0] == 1 else _clear_padding(y, size_hw))
-            if conv.stride == 2:
+            y = conv(y if size == 1 else clear_padding(y, size_hw))
+            if stride == 2:
                 size_hw = _halve(size_hw)
         y += x if self.shortcut is None else self.shortcut(x)
         return nnx.relu(y).astype(x.dtype), size_hw
@@ -158,11 +139,11 @@ class ResNet(nnx.Module):
         The first ceil(size / stride) cells of each map are exactly those of the unpadded image.
         The other cells are finite, but mean nothing.
         """
-        x = nnx.relu(self.stem(_clear_padding(images, size_hw)))
+        x = nnx.relu(self.stem(clear_padding(images, size_hw)))
         size_hw = _halve(size_hw)
         # Max pooling, faster on a CPU than `reduce_window`. After a ReLU, zeros act as -inf.
-        windows = _windows(_clear_padding(x, size_hw), 3, 2)
-        x = functools.reduce(jnp.maximum, windows).astype(self.dtype)
+        taps = windows(clear_padding(x, size_hw), 3, 2)
+        x = functools.reduce(jnp.maximum, taps).astype(self.dtype)
         size_hw = _halve(size_hw)
         features = []
         for stage in self.stages:
@@ -171,39 +152,13 @@ class ResNet(nnx.Module):
             features.append(x)
         return tuple(features)
 
+    def freeze(self, stages: int) -> None:
+        """Keep the first `stages` stages out of training, and with any of them the stem."""
+        for module in (self.stem, *list(self.stages)[:stages]) if stages else ():
+            for _, layer in list(nnx.iter_modules(module)):
+                if isinstance(layer, ConvNorm):
+                    layer.kernel = Frozen(layer.kernel.get_value())
+
 
 def _halve(size: Array) -> Array:
     return (size + 1) >> 1
-
-
-def _clear_padding(x: Array, size_hw: Array) -> Array:
-    """Give a window at the image's edge the zeros that it would see if there were no padding."""
-    rows = jnp.arange(x.shape[1]) < size_hw[:, :1]
-    columns = jnp.arange(x.shape[2]) < size_hw[:, 1:]
-    return jnp.where(rows[:, :, None, None] & columns[:, None, :, None], x, 0)
-
-
-def _windows(x: Array, size: int, stride: int) -> list[Array]:
-    """What each tap of a square kernel sees, in row-major order, with zeros outside."""
-    batch, height, width, channels = x.shape
-    x = jnp.pad(x, ((0, 0), (size // 2, size // 2), (size // 2, size // 2), (0, 0)))
-    strides = (1, stride, stride, 1)
-    return [
-        jax.lax.slice(x, (0, i, j, 0), (batch, i + height, j + width, channels), strides)
-        for i in range(size)
-        for j in range(size)
-    ]
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def _bfloat16_patches(x: Array, size: int, stride: int) -> Array:
-    # Moved as integers, since XLA on a CPU would widen to float32 for the copy and narrow again.
-    bits = jnp.concatenate(_windows(x.view(jnp.uint16), size, stride), axis=-1)
-    return bits.view(jnp.bfloat16)
-
-
-@_bfloat16_patches.defjvp
-def _patches_jvp(size: int, stride: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    """Without this, the trip through integers would silently zero the gradient."""
-    tangent = jnp.concatenate(_windows(tangents[0], size, stride), axis=-1)
-    return _bfloat16_patches(primals[0], size, stride), tangent

@@ -1,0 +1,55 @@
+"""Greedy non-maximum suppression, exactly, without a step for each box."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, UInt32
+
+from mp3d_jax.geometry.boxes import Detections
+
+_WORD = 32
+
+
+def survivors(
+    boxes_xyxy: Float[Array, "box 4"], valid: Bool[Array, " box"], threshold: float
+) -> Bool[Array, " box"]:
+    """Of boxes sorted best first, those that overlap no better survivor by more than `threshold`.
+
+    That rule has one fixed point. Applying it to all boxes at once reaches it in as many rounds
+    as the longest chain of boxes that suppress each other, which is short.
+    """
+    rank = jnp.arange(len(valid))
+    rivals = _packed((overlaps(boxes_xyxy, boxes_xyxy) > threshold) & (rank < rank[:, None]))
+
+    def apply_rule(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        kept = valid & jnp.all(rivals & _packed(state[0]) == 0, axis=-1)
+        return kept, jnp.any(kept != state[0])
+
+    return jax.lax.while_loop(lambda state: state[1], apply_rule, (valid, jnp.array(True)))[0]
+
+
+def best(found: Detections, count: int) -> Detections:
+    """The `count` highest scores of one image, in order, with the valid ones first."""
+    order = jax.lax.top_k(jnp.where(found.valid, found.scores, -jnp.inf), count)[1]
+    return jax.tree.map(lambda x: x[order], found)
+
+
+def overlaps(
+    a_xyxy: Float[Array, "a 4"], b_xyxy: Float[Array, "b 4"], *, over_b: bool = False
+) -> Float[Array, "a b"]:
+    """Each pair's intersection over their union, or over the area of `b`.
+
+    Unlike `geometry.boxes.pairwise_iou`, it has no axis of corners, so millions of pairs fuse
+    into one vectorised loop.
+    """
+    (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = a_xyxy.T[..., None], b_xyxy.T
+    width = jnp.maximum(jnp.minimum(ax1, bx1) - jnp.maximum(ax0, bx0), 0)
+    both = width * jnp.maximum(jnp.minimum(ay1, by1) - jnp.maximum(ay0, by0), 0)
+    b_area = (bx1 - bx0) * (by1 - by0)
+    return both / jnp.maximum(b_area if over_b else (ax1 - ax0) * (ay1 - ay0) + b_area - both, 1e-9)
+
+
+def _packed(bits: Bool[Array, "*rows box"]) -> UInt32[Array, "*rows word"]:
+    bits = jnp.pad(bits, [(0, 0)] * (bits.ndim - 1) + [(0, -bits.shape[-1] % _WORD)])
+    # A word takes every n-th box, so that neighbouring words fill side by side in a vector.
+    words = bits.reshape(*bits.shape[:-1], _WORD, -1).astype(jnp.uint32)
+    return jnp.sum(words << jnp.arange(_WORD, dtype=jnp.uint32)[:, None], axis=-2, dtype=jnp.uint32)
