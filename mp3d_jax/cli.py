@@ -13,6 +13,8 @@ from rich.progress import MofNCompleteColumn, Progress
 
 import mp3d_jax
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.skeletons import COCO
+from mp3d_jax.io.files import file_error, writing
 from mp3d_jax.io.media import count_pictures
 from mp3d_jax.io.results import POSES, prepare_folder, save_scene
 from mp3d_jax.runtime import keep_freed_memory
@@ -30,7 +32,7 @@ class _Options:
     fov: Annotated[float | None, tyro.conf.arg(metavar="DEGREES")] = None
     """Instead of --intrinsics, the angle that the image's longer side spans."""
     model: Annotated[str, tyro.conf.arg(metavar="NAME_OR_DIR")] = "default"
-    """A shipped model, or a folder that train.py exported."""
+    """A shipped model, or a folder from train.py or mp3d import."""
     min_score: Annotated[float | None, tyro.conf.arg(metavar="S")] = None
     """Leave out people who score lower. By default predict drops the doubtful, and lift nobody."""
     sequence: bool = False
@@ -72,9 +74,34 @@ class Lift(_Options):
         return mp3d_jax.load(self.model).lift(self.keypoints, **self.settings())
 
 
+@dataclasses.dataclass(frozen=True)
+class Import:
+    """Make a 3D model folder from a file of torchvision's Keypoint R-CNN. It needs no PyTorch."""
+
+    file: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")]
+    out: Annotated[str, tyro.conf.arg(metavar="DIR")]
+    """The model folder to write, for `mp3d predict --model`."""
+    joints: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME...")] = COCO.joints
+    """The file's joints, in order, if they are not COCO's."""
+    batch_norm_epsilon: Annotated[float | None, tyro.conf.arg(metavar="EPS")] = None
+    """By default as torchvision has it: 0 for its COCO_V1 file, and 1e-5 for any other."""
+
+    def run(self) -> None:
+        # Here, so that --help and a mistyped option need not wait for the networks.
+        from mp3d_jax.weights.folder import write_folder
+        from mp3d_jax.weights.keypoint_rcnn import convert_file
+
+        out = Path(self.out)
+        with writing(out):
+            if out.exists() and any(out.iterdir()) and not (out / "model.json").exists():
+                raise file_error(out, "holds other files. Give a new folder as --out.")
+            write_folder(convert_file(Path(self.file), self.joints, self.batch_norm_epsilon), out)
+        print(f"Wrote {out}. Use it with: mp3d predict PHOTO --out DIR --model {out}")
+
+
 def main(arguments: list[str] | None = None) -> None:
-    command: Predict | Lift = tyro.cli(
-        Predict | Lift, prog="mp3d", args=arguments, config=(tyro.conf.FlagCreatePairsOff,)
+    command: Predict | Lift | Import = tyro.cli(
+        Predict | Lift | Import, prog="mp3d", args=arguments, config=(tyro.conf.FlagCreatePairsOff,)
     )
     keep_freed_memory()
     console = Console(stderr=True)
@@ -86,6 +113,9 @@ def main(arguments: list[str] | None = None) -> None:
         console.out(f"mp3d: {error}", highlight=False)
 
     try:
+        if isinstance(command, Import):
+            command.run()
+            return
         with Progress(
             *columns, console=console, transient=True, disable=not console.is_terminal
         ) as progress:

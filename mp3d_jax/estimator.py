@@ -21,9 +21,12 @@ from mp3d_jax.pipeline.lifting import Lifting
 from mp3d_jax.pipeline.person_boxes import BoxFinder
 from mp3d_jax.pipeline.sightings import Sightings
 from mp3d_jax.pipeline.top_down import TopDown
+from mp3d_jax.pipeline.whole_image import WholeImage
 from mp3d_jax.runtime import compute_dtype, enable_compilation_cache
 from mp3d_jax.scene import Scene
 from mp3d_jax.weights.folder import ModelFolder, read_folder
+from mp3d_jax.weights.hg_rcnn import KIND as HG_RCNN
+from mp3d_jax.weights.hg_rcnn import load_hg_rcnn
 from mp3d_jax.weights.parts import load_crop_network, load_detector, load_lifter
 
 PathLike = str | os.PathLike[str]
@@ -118,12 +121,20 @@ class Estimator:
     def _find(self, images: Iterator[np.ndarray], min_score: float) -> Iterator[Sightings]:
         # A mistyped path should be reported at once, not after a download.
         if (first := next(images, None)) is not None:
-            for people in self._top_down(itertools.chain([first], images), min_score):
-                yield people.renamed(self._top_down.skeleton, self.skeleton)
+            for people in self._first_pass(itertools.chain([first], images), min_score):
+                yield people.renamed(self._first_pass.skeleton, self.skeleton)
 
     @functools.cached_property
-    def _top_down(self) -> TopDown:
+    def _first_pass(self) -> TopDown | WholeImage:
         dtype = compute_dtype()
+        if self._model.kind == HG_RCNN:
+            network = load_hg_rcnn(self._model, dtype)
+            if len(set(network.config.keypoints.joints) & set(self.skeleton.joints)) < 3:
+                raise Mp3dError(
+                    "This model's lifter knows fewer than three of the joints that it finds. "
+                    f"In model.json, name them as the lifter does: {' '.join(self.skeleton.joints)}"
+                )
+            return WholeImage(network, self._batch_size)
         find_boxes = BoxFinder(*load_detector(self._model, dtype), self._batch_size)
         return TopDown(find_boxes, load_crop_network(self._model, dtype))
 
