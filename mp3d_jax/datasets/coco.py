@@ -2,14 +2,21 @@
 
 import collections
 import dataclasses
+import io
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from PIL import ExifTags, Image
 
 from mp3d_jax.datasets.examples import Photo
+from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.io.files import file_error, read_json
+from mp3d_jax.io.files import file_error, read_json, reading
+
+_BODY_SHARE_OF_BOX = 0.53
+"""Stands in for the area of a mask, which few datasets but COCO have."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,28 +33,76 @@ class Coco:
         return Skeleton(tuple(people_category(read_labels(root / self.annotations))["keypoints"]))
 
     def read(self, root: Path) -> Iterator[Photo]:
-        labels = read_labels(root / self.annotations)
+        """Every photo, with crowd regions and people without keypoints, or with nobody."""
+        path = root / self.annotations
+        labels = read_labels(path)
+        if not labels["images"]:
+            raise file_error(path, "lists no images. Give a file that does.")
         category = people_category(labels)
-        by_image = collections.defaultdict(list)
-        for person in labels["annotations"]:
-            if person["category_id"] == category["id"]:
-                by_image[person["image_id"]].append(person)
-        for image in labels["images"]:
-            people = by_image[image["id"]]
-            boxes = np.array([p["bbox"] for p in people], np.float32).reshape(-1, 4)
-            joints = np.array([p["keypoints"] for p in people], np.float32)
-            joints = joints.reshape(len(people), len(category["keypoints"]), 3)
+        joints, by_image = len(category["keypoints"]), collections.defaultdict(list)
+        try:
+            for person in labels["annotations"]:
+                if person["category_id"] == category["id"]:
+                    by_image[person["image_id"]].append(_person(person, joints))
+            photos = [
+                (image, image["file_name"], by_image[image["id"]]) for image in labels["images"]
+            ]
+        except (KeyError, TypeError, ValueError) as error:
+            raise file_error(
+                path,
+                f"has a faulty entry ({error!r}). An image needs id and file_name; an annotation "
+                f"needs image_id, category_id, a bbox and {3 * joints} numbers as keypoints.",
+            ) from error
+        for image, name, people in photos:
             # COCO's boxes count from the image's corner, and its keypoints from pixel centres.
+            boxes = np.array([p.box_xywh for p in people], np.float32).reshape(-1, 4)
             corner = boxes[:, :2] - 0.5
+            xyv = np.array([p.joints_xyv for p in people], np.float32).reshape(-1, joints, 3)
             yield Photo(
-                name=image["file_name"],
-                encoded=(root / self.images / image["file_name"]).read_bytes(),
+                name=name,
+                encoded=_checked_bytes(root / self.images / name, image),
                 boxes_xyxy_px=np.concatenate([corner, corner + boxes[:, 2:]], axis=1),
-                joints_px=joints[..., :2],
-                labelled=joints[..., 2] > 0,
-                area_px=np.array([p["area"] for p in people], np.float32),
-                crowd=np.array([p.get("iscrowd", 0) for p in people], bool),
+                joints_px=xyv[..., :2],
+                labelled=xyv[..., 2] > 0,
+                area_px=np.array([p.area for p in people], np.float32),
+                crowd=np.array([p.crowd for p in people], bool),
             )
+
+
+class _Person(NamedTuple):
+    box_xywh: np.ndarray
+    joints_xyv: np.ndarray
+    area: float
+    crowd: bool
+
+
+def _person(entry: dict, joints: int) -> _Person:
+    box = np.array(entry["bbox"], np.float32).reshape(4)
+    xyv = np.array(entry.get("keypoints") or [0] * 3 * joints, np.float32).reshape(joints, 3)
+    area = float(entry.get("area") or _BODY_SHARE_OF_BOX * box[2] * box[3])
+    if not (np.isfinite(box).all() and np.isfinite(xyv).all() and np.isfinite(area)):
+        raise ValueError(f"a number in image {entry['image_id']} is not finite")
+    return _Person(box, xyv, area, bool(entry.get("iscrowd")))
+
+
+def _checked_bytes(path: Path, entry: dict) -> bytes:
+    """Labels made on a resized or turned copy would otherwise be trained on in silence."""
+    with reading(path):
+        encoded = path.read_bytes()
+    try:
+        with Image.open(io.BytesIO(encoded)) as image:
+            sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            width, height = image.size[::-1] if sideways else image.size
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise file_error(path, "is not an image. Mend it, or remove it from the labels.") from error
+    stated = entry.get("width") or width, entry.get("height") or height
+    if stated != (width, height):
+        raise file_error(
+            path,
+            f"is {width}x{height} when upright, but its labels are for {stated[0]}x{stated[1]}. "
+            "Give the photo that was labelled.",
+        )
+    return encoded
 
 
 def read_labels(path: Path) -> dict:
@@ -62,3 +117,16 @@ def read_labels(path: Path) -> dict:
 
 def people_category(labels: dict) -> dict:
     return next(category for category in labels["categories"] if category.get("keypoints"))
+
+
+def first_photos(labels: dict, count: int) -> dict:
+    """The labels of the first `count` photos in which someone has keypoints."""
+    posed = {p["image_id"] for p in labels["annotations"] if any(p.get("keypoints") or ())}
+    images = [image for image in labels["images"] if image["id"] in posed]
+    if not 1 <= count <= len(images):
+        raise Mp3dError(
+            f"{len(images)} photos have keypoints. Ask for 1 to that many, not {count}."
+        )
+    chosen = {image["id"] for image in images[:count]}
+    people = [person for person in labels["annotations"] if person["image_id"] in chosen]
+    return labels | {"images": images[:count], "annotations": people}
