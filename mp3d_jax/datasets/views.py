@@ -101,10 +101,11 @@ def _detected(
     rays: Float[Array, "22 2"], depth_m: Float[Array, ""], rng: Draws
 ) -> tuple[Float[Array, "22 2"], Float[Array, "22"]]:
     """Small errors on sure joints; large ones, and left taken for right, on doubtful joints."""
-    difficulty = 0.05 + 0.5 * rng.uniform() ** 2
+    difficulty = 0.08 + 0.75 * rng.uniform() ** 2
     confidence = jnp.maximum(jnp.exp(-difficulty * (0.3 + rng.exponential((22,)))), 0.05)
     doubt = 1 - confidence
-    sd_m = (0.012 + 0.06 * doubt) * jnp.where(_FACE, 0.45, 1)
+    # Follows the crop network's errors on held-out training photos.
+    sd_m = (0.014 + 0.13 * doubt**2) * jnp.where(_FACE, 0.5, 1)
     sd_m *= jnp.exp(0.3 * rng.normal() + 0.4 * rng.normal((22,)))
     swapped = rng.chance(0.25 * doubt**2, (22,))
     rays = jnp.where(swapped[:, None], rays[MP3D.mirror], rays)
