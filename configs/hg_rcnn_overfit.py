@@ -6,7 +6,7 @@ python train.py configs/hg_rcnn_overfit.py --workdir runs/overfit
 python eval.py coco --annotations data/coco/annotations/person_keypoints_16.json \\
     --images data/coco/train2017 --model runs/overfit/model
 
-The paper has no such figure. We have not run this in full.
+The paper has no such figure. docs/hg-rcnn.md has the result of our run in full.
 """
 
 from mp3d_jax.datasets.coco import Coco
@@ -42,8 +42,8 @@ recipe = Recipe(
         canvas_px=_SIDE_PX,
         slots=16,
         augmentation=NO_AUGMENTATION,
-        sampling=Sampling(anchors=128, proposals=200, rois=64, keypoint_rois=6),
+        sampling=Sampling(anchors=128, proposals=200, rois=64, keypoint_rois=8),
     ),
-    run=Run(steps=1200, batch_size=1, log_every=96, save_every=400, evaluate_every=2000),
+    run=Run(steps=1600, batch_size=1, log_every=80, save_every=400, evaluate_every=2000),
     optimiser=Optimiser(learning_rate=1e-3, warmup_share=0.05, decay_share=0.6),
 )

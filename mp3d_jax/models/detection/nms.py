@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from mp3d_jax.geometry.boxes import Detections
 
@@ -29,8 +29,20 @@ def survivors(
 
 def best(found: Detections, count: int) -> Detections:
     """The `count` highest scores of one image, in order, with the valid ones first."""
-    order = jax.lax.top_k(jnp.where(found.valid, found.scores, -jnp.inf), count)[1]
+    order = top_k(jnp.where(found.valid, found.scores, -jnp.inf), count)[1]
     return jax.tree.map(lambda x: x[order], found)
+
+
+def top_k(
+    scores: Float[Array, " box"], count: int
+) -> tuple[Float[Array, " {count}"], Int[Array, " {count}"]]:
+    """The highest scores in order, and where they are."""
+    if jax.default_backend() == "cpu":
+        top, index = jax.lax.top_k(scores, count)
+        return top, index
+    # XLA splits a batch of sorts over devices, but gives each device the whole batch of `top_k`.
+    negated, order = jax.lax.sort_key_val(-scores, jnp.arange(len(scores)))
+    return -negated[:count], order[:count]
 
 
 def overlaps(

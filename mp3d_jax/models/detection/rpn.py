@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from mp3d_jax.geometry.boxes import Detections
 from mp3d_jax.models.convolution import Conv
 from mp3d_jax.models.detection import box_coding
-from mp3d_jax.models.detection.nms import best, survivors
+from mp3d_jax.models.detection.nms import best, survivors, top_k
 from mp3d_jax.models.detection.pyramid import Pyramid, blend_cells, extent, padded_size
 from mp3d_jax.models.layers import Dense, matmul
 
@@ -82,7 +82,7 @@ def propose(
         own = logits[start : start + _PER_CELL * rows * columns]
         # Every level gets the same number of slots, so that one suppression handles them all.
         own = jnp.pad(own, (0, max(count - len(own), 0)), constant_values=-jnp.inf)
-        top, within = jax.lax.top_k(own, count)
+        top, within = top_k(own, count)
         top_logits.append(top)
         top_anchors.append(start + within)
     scores, index = jnp.stack(top_logits), jnp.stack(top_anchors)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from mp3d_jax.models.detection.nms import overlaps
+from mp3d_jax.models.detection.nms import overlaps, top_k
 
 _INSIDE_CROWD = 0.7
 """A box with more than this share of its area in a crowd region is not taken for background."""
@@ -58,8 +58,8 @@ def sample(
     priority = jax.random.uniform(key, matches.positive.shape)
     count = min(count, len(priority))
     most_positive = min(most_positive, count)
-    positives = jax.lax.top_k(jnp.where(matches.positive, priority, -1), most_positive)[1]
-    negatives = jax.lax.top_k(jnp.where(matches.negative, priority, -1), count)[1]
+    positives = top_k(jnp.where(matches.positive, priority, -1), most_positive)[1]
+    negatives = top_k(jnp.where(matches.negative, priority, -1), count)[1]
     taken = jnp.minimum(matches.positive.sum(), most_positive)
     slot = jnp.arange(count)
     first = slot < taken

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from mp3d_jax.geometry.boxes import pairwise_iou
-from mp3d_jax.models.detection.nms import survivors
+from mp3d_jax.models.detection.nms import survivors, top_k
 
 COUNT = 70
 suppress = jax.jit(survivors, static_argnums=2)
@@ -20,6 +20,13 @@ def test_matches_the_greedy_loop(seed):
         if np.all(iou[i, kept] <= 0.5):
             kept.append(i)
     assert np.flatnonzero(suppress(boxes, valid, 0.5)).tolist() == kept
+
+
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_top_k_keeps_ties_in_order(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    scores, index = jax.jit(lambda x: top_k(x, 4))(np.array([-np.inf, 1, 3, -np.inf, 1], "f4"))
+    assert (scores.tolist(), index.tolist()) == ([3, 1, 1, -np.inf], [2, 1, 4, 0])
 
 
 def test_a_chain_through_all_boxes_keeps_every_other_one():
