@@ -74,6 +74,8 @@ def main(options: Options) -> None:
     if options.height % 32 or options.width % 32 or not 1 <= options.keypoint_rois <= 128:
         raise SystemExit("Give sides that are multiples of 32, and 1 to 128 keypoint RoIs.")
     torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
+    if options.cpu_time:
+        torch.set_num_threads(1)  # Its threads spin while they wait, which would count as work.
     clock = time.process_time if options.cpu_time else time.perf_counter
     size = options.batch_size or (8 if on_gpu else 1)
     batch, theirs = _batch(options, size), _torchvision(options)
