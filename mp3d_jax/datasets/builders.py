@@ -1,6 +1,5 @@
 """TFDS builders: each reader's examples, written once to ArrayRecord files for random access."""
 
-import dataclasses
 import functools
 import hashlib
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 
 from mp3d_jax.datasets.examples import Motion, Photo
+from mp3d_jax.datasets.footage import Footage
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 
@@ -41,6 +41,9 @@ def open_photos(reader: Reader, root: Path) -> grain.MapDataset[Photo]:
         "area_px": _rows(np.float32),
         "crowd": _rows(np.bool_),
     }
+    if isinstance(reader, Footage):
+        features["joints_camera_m"] = _rows(np.float32, joints, 3)
+        features["intrinsics_px"] = tfds.features.Tensor(shape=(4,), dtype=np.float32)
     return _prepare(reader, root, features).map(lambda row: Photo(**_decoded(row, "name")))
 
 
@@ -69,7 +72,7 @@ class Mp3dExamples(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
 
     def _generate_examples(self) -> Iterator[tuple[str, dict]]:
         for example in self._reader.read(self._root):
-            yield example.name, dataclasses.asdict(example)
+            yield example.name, {name: getattr(example, name) for name in self._features}
 
 
 def _checked(reader: Reader, root: Path) -> Reader:

@@ -18,6 +18,10 @@ class Photo:
     area_px: Float[np.ndarray, " person"]
     """The area that COCO's keypoint similarity is scaled by."""
     crowd: Bool[np.ndarray, " person"]
+    joints_camera_m: Float[np.ndarray, "person joint 3"] | None = None
+    """Of 3D datasets. Every joint has one, even outside the image."""
+    intrinsics_px: Float[np.ndarray, "4"] | None = None
+    """Of 3D datasets: fx, fy, cx, cy. `joints_px` has the lens's distortion too."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -109,6 +109,20 @@ MUPOTS = Skeleton(
         "head",
     )
 )
+H36M = Skeleton(
+    (
+        "pelvis",
+        *_chain("right", *_LEG),
+        *_chain("left", *_LEG),
+        "spine",
+        "neck",
+        "nose",
+        "head_top",
+        *_chain("left", *_ARM),
+        *_chain("right", *_ARM),
+    )
+)
+"""Human3.6M's usual 17. Others call its neck the thorax, and its head top the head."""
 
 _OKS_SIGMAS = {
     "nose": 0.026,
