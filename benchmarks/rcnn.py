@@ -61,11 +61,15 @@ class Options:
     peak_tflops: float | None = None
     """From the device's data sheet. By default, the measured rate of a large matrix product."""
     cpu_time: bool = False
-    """Count this process's CPU seconds, which a busy machine disturbs less than the clock's."""
+    """Run on one core and count CPU seconds, which a busy machine disturbs less. Linux only."""
 
 
 def main(options: Options) -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
+    if options.cpu_time:
+        # Threads spin while they wait for each other, which would count as work.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+        torch.set_num_threads(1)
     keep_freed_memory()
     enable_compilation_cache()
     on_gpu = jax.default_backend() == "gpu"
@@ -74,8 +78,6 @@ def main(options: Options) -> None:
     if options.height % 32 or options.width % 32 or not 1 <= options.keypoint_rois <= 128:
         raise SystemExit("Give sides that are multiples of 32, and 1 to 128 keypoint RoIs.")
     torch.backends.cudnn.benchmark = torch.backends.cuda.matmul.allow_tf32 = True
-    if options.cpu_time:
-        torch.set_num_threads(1)  # Its threads spin while they wait, which would count as work.
     clock = time.process_time if options.cpu_time else time.perf_counter
     size = options.batch_size or (8 if on_gpu else 1)
     batch, theirs = _batch(options, size), _torchvision(options)
