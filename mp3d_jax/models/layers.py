@@ -34,7 +34,12 @@ def product(a: Array, b: Array, dtype: DTypeLike) -> Array:
 
 def transposed(x: Float[Array, "*batch m n"], dtype: DTypeLike) -> Float[Array, "*batch n m"]:
     """A transpose that stays out of the next product, where it would halve the CPU's speed."""
-    return jax.lax.optimization_barrier(x.astype(dtype).mT)
+    *batch, m, n = x.shape
+    x = x.astype(dtype)
+    if jax.default_backend() != "cpu" or n % 2:
+        return x.mT
+    # XLA sees through a barrier, but folds only a plain swap of two axes into a product.
+    return jnp.moveaxis(x.reshape(*batch, m, 2, n // 2), -3, -1).reshape(*batch, n, m)
 
 
 def _product_forward(a: Array, b: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
