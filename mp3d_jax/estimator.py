@@ -54,7 +54,8 @@ class Estimator:
     def __init__(self, model: ModelFolder, batch_size: int) -> None:
         self._model, self._batch_size = model, batch_size
         self._lifting = Lifting(load_lifter(model))
-        self.skeleton = self._lifting.skeleton
+        self.skeleton = self._lifting.sighted
+        """The 2D joints that it takes. A scene has those of them that the lifter gives in 3D."""
 
     def predict(
         self,
@@ -90,7 +91,7 @@ class Estimator:
 
         images = []
         for people in self._find(pixels(), min_score):
-            images.append((origins.popleft(), people))
+            images.append((origins.popleft(), self._lifting.frame(people)))
             if progress:
                 progress()
         return assemble(images, lens, self._lifting)
@@ -116,16 +117,18 @@ class Estimator:
             )
             for k in keypoints
         ]
-        return assemble(list(zip(origins, people, strict=True)), lens, self._lifting)
+        frames = map(self._lifting.frame, people)
+        return assemble(list(zip(origins, frames, strict=True)), lens, self._lifting)
 
     def _find(self, images: Iterator[np.ndarray], min_score: float) -> Iterator[Sightings]:
         # A mistyped path should be reported at once, not after a download.
         if (first := next(images, None)) is not None:
-            for people in self._first_pass(itertools.chain([first], images), min_score):
-                yield people.renamed(self._first_pass.skeleton, self.skeleton)
+            for people in self.first_pass(itertools.chain([first], images), min_score):
+                yield people.renamed(self.first_pass.skeleton, self.skeleton)
 
     @functools.cached_property
-    def _first_pass(self) -> TopDown | WholeImage:
+    def first_pass(self) -> TopDown | WholeImage:
+        """The 2D stage alone: from images and a minimum score to people, in its own skeleton."""
         dtype = compute_dtype()
         if self._model.kind == HG_RCNN:
             network = load_hg_rcnn(self._model, dtype)

@@ -39,7 +39,7 @@ class Lifter(nnx.Module):
         joints, width = len(config.joints), config.width
         # The first and last layers carry coordinates, which bfloat16 would round too coarsely.
         self.embed = Dense(4 * joints + 3, width, dtype=jnp.float32, rngs=rngs)
-        self.blocks = nnx.List([_Residual(width, dtype, rngs) for _ in range(config.blocks)])
+        self.blocks = nnx.List([Residual(width, dtype, rngs) for _ in range(config.blocks)])
         self.readout = Dense(width, 4 * joints + 1, dtype=jnp.float32, gain=0.1, rngs=rngs)
 
     def __call__(
@@ -74,7 +74,7 @@ class Lifter(nnx.Module):
         )
 
 
-class _Residual(nnx.Module):
+class Residual(nnx.Module):
     def __init__(self, width: int, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.first = Dense(width, width, dtype=dtype, rngs=rngs)
         self.second = Dense(width, width, dtype=dtype, gain=0.5, rngs=rngs)

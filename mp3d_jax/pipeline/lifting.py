@@ -3,12 +3,14 @@
 import collections
 import dataclasses
 from collections.abc import Sequence
+from typing import cast
 
 import jax
 import numpy as np
 from jaxtyping import Float
 
 from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.models.box_lifter import BoxLifter
 from mp3d_jax.models.lifter import Lifted, Lifter
 from mp3d_jax.pipeline.programs import bucket, compiled, padded
 from mp3d_jax.pipeline.sightings import Sightings
@@ -43,6 +45,12 @@ class PlacedShot:
     joints_image_px: Float[np.ndarray, "person joint 2"]
     joints_camera_m: Float[np.ndarray, "person joint 3"]
     depth_sd_m: Float[np.ndarray, " person"]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _WithInputs(Sightings):
+    inputs: Sightings
+    """The same people, in the joints that the paper's lifter reads."""
 
 
 class _Group:
@@ -87,10 +95,23 @@ class _Group:
 
 
 class Lifting:
-    def __init__(self, lifter: Lifter) -> None:
-        self.skeleton = Skeleton(lifter.config.joints)
-        self._root = lifter.config.joints.index(lifter.config.root)
-        self._lift_chunk = compiled(lifter, "symmetric")
+    def __init__(self, lifter: Lifter | BoxLifter) -> None:
+        joints = lifter.config.joints
+        self._reads_rays = isinstance(lifter, Lifter)
+        self._inputs = Skeleton(joints if isinstance(lifter, Lifter) else lifter.config.inputs)
+        self.skeleton = Skeleton(joints)
+        """The joints of the result."""
+        self.sighted = Skeleton(tuple(dict.fromkeys(joints + self._inputs.joints)))
+        """Those, and any that the lifter only reads."""
+        self._root = joints.index(lifter.config.root)
+        self._lift_chunk = compiled(lifter, "symmetric" if self._reads_rays else "__call__")
+
+    def frame(self, people: Sightings) -> Sightings:
+        """People in the joints of `sighted`, as a frame of a `Shot`."""
+        if self._reads_rays:
+            return people
+        placed, read = (people.renamed(self.sighted, to) for to in (self.skeleton, self._inputs))
+        return _WithInputs(**vars(placed), inputs=read)
 
     def __call__(self, shots: Sequence[Shot]) -> list[PlacedShot]:
         """Shots that pad to the same shape are solved together."""
@@ -110,8 +131,8 @@ class Lifting:
 
     def _solve(self, group: _Group) -> list[PlacedShot]:
         focal = group.guess_px
-        for _ in range(_ROUNDS if group.free.any() else 1):
-            lifted = self._lift(group.rays(focal), group.confidence)
+        for _ in range(_ROUNDS if self._reads_rays and group.free.any() else 1):
+            lifted = self._lift(group, focal)
             fit = self._place(group, lifted)
             focal = np.where(group.free, fit.focal, group.guess_px)
 
@@ -161,17 +182,21 @@ class Lifting:
         )
         return jax.device_get(fit)
 
-    def _lift(self, rays: np.ndarray, confidence: np.ndarray) -> Lifted:
+    def _lift(self, group: _Group, focal_px: Float[np.ndarray, " shot"]) -> Lifted:
+        if self._reads_rays:
+            inputs = [group.rays(focal_px), group.confidence]
+        else:
+            frames = [cast(_WithInputs, f).inputs for shot in group.shots for f in shot.frames]
+            rows = [(f.xy_px, f.confidence, f.boxes_xyxy_px) for f in frames]
+            inputs = [np.concatenate(column) for column in zip(*rows, strict=True)]
+        count = len(group.confidence)
         chunks = [
             self._lift_chunk(
-                *(
-                    padded(x[i : i + _LIFT_CHUNK].astype("f4"), _LIFT_CHUNK)
-                    for x in (rays, confidence)
-                )
+                *(padded(x[i : i + _LIFT_CHUNK].astype("f4"), _LIFT_CHUNK) for x in inputs)
             )
-            for i in range(0, max(len(rays), 1), _LIFT_CHUNK)
+            for i in range(0, max(count, 1), _LIFT_CHUNK)
         ]
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rays)], *chunks)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *chunks)
 
 
 def _extent(

@@ -1,12 +1,15 @@
 """Networks, ready for inference, from the parts of a model folder."""
 
 import dataclasses
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.models.box_lifter import BoxLifter, BoxLifterConfig
 from mp3d_jax.models.detection.detr import Detr
 from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
 from mp3d_jax.models.lifter import Lifter, LifterConfig
@@ -15,7 +18,9 @@ from mp3d_jax.weights.detr import import_detr
 from mp3d_jax.weights.dinov2 import import_dinov2
 from mp3d_jax.weights.folder import ModelFolder, Part, parse_config
 from mp3d_jax.weights.hub import read_trunk
-from mp3d_jax.weights.tables import build_filled, fill
+from mp3d_jax.weights.tables import build_filled, fill, named_tensors
+
+_BOX_LIFTER = "box_lifter"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,22 +48,30 @@ def load_crop_network(model: ModelFolder, dtype: DTypeLike) -> CropNetwork:
     return network
 
 
-def load_lifter(model: ModelFolder) -> Lifter:
+def load_lifter(model: ModelFolder) -> Lifter | BoxLifter:
     """Always in float32: it costs little, and distances should not depend on the hardware."""
-    part = _part(model, "lifter", "lifter")
-    config = parse_config(LifterConfig, part.config)
-    return build_filled(
-        lambda: Lifter(config, dtype=jnp.float32, rngs=nnx.Rngs(0)),
-        part.tensors,
-        what="weights.safetensors",
-    )
+    part = _part(model, "lifter", "lifter", _BOX_LIFTER)
+
+    def build() -> Lifter | BoxLifter:
+        rngs = nnx.Rngs(0)
+        if part.architecture == _BOX_LIFTER:
+            config = parse_config(BoxLifterConfig, part.config)
+            return BoxLifter(config, dtype=jnp.float32, rngs=rngs)
+        return Lifter(parse_config(LifterConfig, part.config), dtype=jnp.float32, rngs=rngs)
+
+    return build_filled(build, part.tensors, what="weights.safetensors")
 
 
-def _part(model: ModelFolder, name: str, architecture: str) -> Part:
+def export_box_lifter(lifter: BoxLifter, training: dict[str, Any]) -> dict[str, Part]:
+    config, tensors = dataclasses.asdict(lifter.config), jax.device_get(named_tensors(lifter))
+    return {"lifter": Part(_BOX_LIFTER, config, None, training, tensors)}
+
+
+def _part(model: ModelFolder, name: str, *architectures: str) -> Part:
     part = model.parts.get(name)
     if part is None:
         raise Mp3dError(f"This model has no {name}. Export it with --base set to one that has.")
-    if part.architecture != architecture:
+    if part.architecture not in architectures:
         raise Mp3dError(f"This release has no {part.architecture} {name}. Upgrade mp3d_jax.")
     return part
 
