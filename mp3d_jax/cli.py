@@ -17,8 +17,11 @@ from mp3d_jax.geometry.skeletons import COCO
 from mp3d_jax.io.files import file_error, writing
 from mp3d_jax.io.media import count_pictures
 from mp3d_jax.io.results import POSES, prepare_folder, save_scene
-from mp3d_jax.runtime import keep_freed_memory
+from mp3d_jax.runtime import enable_compilation_cache, keep_freed_memory
 from mp3d_jax.scene import Scene
+
+# With None as its default, the option would swallow the inputs that follow it.
+_NO_INTRINSICS = (-1.0, -1.0, -1.0, -1.0)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -26,8 +29,9 @@ class _Options:
     out: Annotated[str, tyro.conf.arg(metavar="DIR")]
     """The folder that gets poses.json and the pictures."""
     intrinsics: Annotated[
-        tuple[float, float, float, float] | None, tyro.conf.arg(metavar="FX FY CX CY")
-    ] = None
+        tuple[float, float, float, float],
+        tyro.conf.arg(metavar="FX FY CX CY", help_behavior_hint=""),
+    ] = _NO_INTRINSICS
     """The camera, in pixels of the upright image. Otherwise from EXIF, or estimated."""
     fov: Annotated[float | None, tyro.conf.arg(metavar="DEGREES")] = None
     """Instead of --intrinsics, the angle that the image's longer side spans."""
@@ -41,7 +45,8 @@ class _Options:
     """Write poses.json alone."""
 
     def settings(self) -> dict:
-        settings = {"intrinsics": self.intrinsics, "fov": self.fov, "sequence": self.sequence}
+        intrinsics = None if self.intrinsics == _NO_INTRINSICS else self.intrinsics
+        settings = {"intrinsics": intrinsics, "fov": self.fov, "sequence": self.sequence}
         return settings if self.min_score is None else settings | {"min_score": self.min_score}
 
 
@@ -104,6 +109,7 @@ def main(arguments: list[str] | None = None) -> None:
         Predict | Lift | Import, prog="mp3d", args=arguments, config=(tyro.conf.FlagCreatePairsOff,)
     )
     keep_freed_memory()
+    enable_compilation_cache()
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     errors: list[Mp3dError] = []

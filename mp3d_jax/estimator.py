@@ -5,12 +5,11 @@ import dataclasses
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from PIL import Image
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.io.keypoints import KeypointImage, read_keypoints
@@ -40,7 +39,7 @@ def load(model: PathLike = "default", *, batch_size: int | None = None) -> "Esti
 
     `batch_size` is how many images the detector sees at once: by default 1 on a CPU, else 8.
     """
-    enable_compilation_cache()
+    enable_compilation_cache(small_programs=False)  # The caller's own would pile up too.
     if batch_size is None:
         batch_size = 1 if jax.default_backend() == "cpu" else 8
     if batch_size < 1:
@@ -72,7 +71,8 @@ class Estimator:
 
         Args:
             inputs: A photo, folder or video by path, an RGB array or a PIL image; or a list of
-                paths, or of images; or an array [frame, height, width, 3].
+                paths, or of images; or an array [frame, height, width, 3]. The scene keeps a
+                copy of each image, to draw it; a video is better given by path.
             intrinsics: fx, fy, cx, cy in pixels of the upright image.
             fov: Instead, the angle in degrees that the longer side spans.
             min_score: People who score lower are left out.
@@ -91,7 +91,7 @@ class Estimator:
 
         images = []
         for people in self._find(pixels(), min_score):
-            images.append((origins.popleft(), self._lifting.frame(people)))
+            images.append((origins.popleft(), people))
             if progress:
                 progress()
         return assemble(images, lens, self._lifting)
@@ -110,15 +110,16 @@ class Estimator:
         _check_score(min_score)
         if isinstance(keypoints, str | os.PathLike):
             keypoints = read_keypoints(keypoints, self.skeleton)
-        origins = _numbered([(k.source, (k.width, k.height)) for k in keypoints], sequence)
+        elif not all(isinstance(image, KeypointImage) for image in keypoints):
+            raise Mp3dError("lift takes the path of a JSON file. Save the keypoints to one.")
+        origins = list(_numbered(((k.source, (k.width, k.height)) for k in keypoints), sequence))
         people = [
             Sightings(k.boxes_xyxy_px, k.scores, k.xy_px, k.confidence).take(
                 np.flatnonzero(k.scores >= min_score)
             )
             for k in keypoints
         ]
-        frames = map(self._lifting.frame, people)
-        return assemble(list(zip(origins, frames, strict=True)), lens, self._lifting)
+        return assemble(list(zip(origins, people, strict=True)), lens, self._lifting)
 
     def _find(self, images: Iterator[np.ndarray], min_score: float) -> Iterator[Sightings]:
         # A mistyped path should be reported at once, not after a download.
@@ -150,36 +151,43 @@ def _check_score(min_score: float) -> None:
 def _read(
     inputs: Any, sequence: bool, on_error: OnError | None
 ) -> Iterator[tuple[Origin, np.ndarray]]:
-    single = isinstance(inputs, str | os.PathLike | Image.Image) or getattr(inputs, "ndim", 4) < 4
-    items = [inputs] if single else list(inputs)
-    are_paths = [isinstance(item, str | os.PathLike) for item in items]
-    if all(are_paths):
-        for p in read_media(items, sequence=sequence, on_error=on_error):
-            yield (
-                Origin(p.source, _size(p.pixels), p.shot, p.index, p.time, p.exif_focal_px),
-                p.pixels,
-            )
-    elif any(are_paths):
-        raise Mp3dError("The inputs mix paths and images. Pass each kind in a call of its own.")
+    several = isinstance(inputs, Iterable) and getattr(inputs, "ndim", 4) >= 4
+    items = iter(inputs if several and not isinstance(inputs, str | bytes) else [inputs])
+    first = list(itertools.islice(items, 1))
+    as_paths = all(isinstance(item, str | os.PathLike) for item in first)
+    items = map(functools.partial(_checked, as_paths=as_paths), itertools.chain(first, items))
+    if as_paths:
+        for p in read_media(list(items), sequence=sequence, on_error=on_error):
+            origin = Origin(p.source, _size(p.pixels), p.shot, p.index, p.time, p.exif_focal_px)
+            yield origin, p.pixels
     else:
-        arrays = [as_rgb(item) for item in items]
-        names = [(f"array_{i}", _size(array)) for i, array in enumerate(arrays)]
+        # Copied, because a camera's reader may fill one buffer again and again.
+        arrays, again = itertools.tee(as_rgb(item).copy() for item in items)
+        names = ((f"array_{i}", _size(array)) for i, array in enumerate(again))
         for origin, array in zip(_numbered(names, sequence), arrays, strict=True):
             yield dataclasses.replace(origin, pixels=array), array
+
+
+def _checked(item: Any, as_paths: bool) -> Any:
+    if item is None:
+        raise Mp3dError("An input is None. If it came from cv2.imread, check that path.")
+    if isinstance(item, str | os.PathLike) != as_paths:
+        raise Mp3dError("The inputs mix paths and images. Pass each kind in a call of its own.")
+    return item
 
 
 def _size(pixels: np.ndarray) -> tuple[int, int]:
     return pixels.shape[1], pixels.shape[0]
 
 
-def _numbered(images: list[tuple[str, tuple[int, int]]], sequence: bool) -> list[Origin]:
+def _numbered(images: Iterable[tuple[str, tuple[int, int]]], sequence: bool) -> Iterator[Origin]:
     """Named images of known size, as one shot or as one each."""
-    if not sequence:
-        return [Origin(source, size, shot=i) for i, (source, size) in enumerate(images)]
-    for source, size in images:
-        if size != images[0][1]:
+    first_size = None
+    for i, (source, size) in enumerate(images):
+        first_size = first_size or size
+        if sequence and size != first_size:
             raise Mp3dError(
-                f"{source} is {size[0]}x{size[1]}, unlike {images[0][0]}. "
+                f"{source} is {size[0]}x{size[1]}, unlike the frames before it. "
                 "The frames of a sequence must have one size."
             )
-    return [Origin(source, size, shot=0, index=i) for i, (source, size) in enumerate(images)]
+        yield Origin(source, size, shot=0, index=i) if sequence else Origin(source, size, shot=i)

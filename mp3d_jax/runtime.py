@@ -25,7 +25,7 @@ def compute_dtype() -> np.dtype:
     return jnp.dtype(name)
 
 
-def enable_compilation_cache() -> None:
+def enable_compilation_cache(*, small_programs: bool = True) -> None:
     """Keep compiled programs in the user's cache folder. Call this before anything compiles.
 
     Does nothing if JAX's cache is already configured or off, or if the folder cannot be written.
@@ -43,7 +43,7 @@ def enable_compilation_cache() -> None:
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))
     # By default JAX keeps only what took a second to compile, and the small programs add up.
-    if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+    if small_programs and "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 

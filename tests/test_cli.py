@@ -31,7 +31,7 @@ def mp3d(tmp_path, monkeypatch, capfd, estimator):
 
 
 def test_lift_writes_the_documented_file(mp3d, tmp_path):
-    status, errors, poses = mp3d("lift keypoints.json --intrinsics 900 900 639.5 -3 --no-pictures")
+    status, errors, poses = mp3d("lift --intrinsics 900 900 639.5 -3 keypoints.json --no-pictures")
     assert (status, errors) == (0, [])
     assert (poses["format"], poses["version"], len(poses["joints"])) == ("mp3d-scene", 1, 22)
     first, second = poses["frames"]

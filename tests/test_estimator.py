@@ -87,6 +87,37 @@ def test_very_few_joints_still_give_a_whole_finite_person(lift, names):
     assert np.all(person.joints_camera[:, 2] > 0)
 
 
+def test_a_stray_joint_and_an_empty_annotation_move_nobody(estimator, tmp_path):
+    document = keypoint_file([[in_camera(3, 9)] * 4] * 2, INTRINSICS, LIMBS.joints)
+    document["annotations"][1]["keypoints"][:2] = 0, 0
+    document["annotations"][2] |= {"keypoints": [0] * 36, "bbox": [100, 200, 50, 150]}
+    document["annotations"][3]["keypoints"] = [0] * 36
+    (tmp_path / "k.json").write_text(json.dumps(document))
+    scene = estimator.lift(tmp_path / "k.json", intrinsics=INTRINSICS, sequence=True)
+    whole, strayed, boxed, empty = scene.frames[0].people
+    np.testing.assert_allclose(strayed.joints_camera, whole.joints_camera, atol=0.4)
+    np.testing.assert_allclose(boxed.joints_image[PELVIS], [125, 275])
+    assert (empty.score, empty.confidence.max()) == (0, 0)
+    assert empty.depth_sd >= empty.joints_camera[PELVIS, 2] > 0
+
+
+def test_a_reader_may_reuse_its_buffer(estimator, photo):
+    def frames():
+        yield (buffer := photo.copy())
+        buffer[:] = 0
+        yield buffer
+
+    first, second = estimator.predict(frames(), sequence=True).frames
+    assert (len(first.people), len(second.people), second.index) == (2, 0, 1)
+    np.testing.assert_array_equal(first.pixels, photo)
+
+
+@pytest.mark.parametrize(("inputs", "message"), [(None, "is None"), (["a.jpg", 1], "mix paths")])
+def test_inputs_that_are_no_images_are_named(estimator, inputs, message):
+    with pytest.raises(mp3d_jax.Mp3dError, match=message):
+        estimator.predict(inputs)
+
+
 def test_both_people_of_the_sample_are_found_on_their_bodies(found):
     # Model-labelled from the picture: the man on the roof, then the woman.
     joints = left_to_right(found)

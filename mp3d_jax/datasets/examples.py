@@ -1,9 +1,14 @@
 """What every reader yields, whatever the dataset's own layout."""
 
 import dataclasses
+import io
 
 import numpy as np
 from jaxtyping import Bool, Float
+from PIL import Image
+
+from mp3d_jax.io.files import file_error
+from mp3d_jax.io.pixels import as_rgb
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,3 +37,12 @@ class Motion:
     subject: str
     joints_world_m: Float[np.ndarray, "frame joint 3"]
     """Scaled to a person of standard height."""
+
+
+def decode(photo: Photo) -> Image.Image:
+    """Upright, as `mp3d predict` will see it."""
+    try:
+        return Image.fromarray(as_rgb(Image.open(io.BytesIO(photo.encoded))))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        problem = "cannot be decoded. Remove it from the labels, or mend it and delete prepared/."
+        raise file_error(photo.name, problem) from error

@@ -1,14 +1,13 @@
 """Batches of single-person crops with their joints, for training a top-down keypoint network."""
 
 import dataclasses
-import io
 from collections.abc import Sequence
 
 import grain
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
-from mp3d_jax.datasets.examples import Photo
+from mp3d_jax.datasets.examples import Photo, decode
 from mp3d_jax.geometry import crops
 from mp3d_jax.geometry.skeletons import Skeleton
 
@@ -46,7 +45,7 @@ class PersonCrops:
         T_image_crop, box_size = crops.crop_around(
             photo.boxes_xyxy_px[person], size_px, self.margin
         )
-        crop = crops.cut(_decode(photo), T_image_crop, size_px)
+        crop = crops.cut(decode(photo), T_image_crop, size_px)
         return self._example(photo, person, photo.labelled[person], crop, T_image_crop, box_size)
 
     def augmented(
@@ -57,7 +56,7 @@ class PersonCrops:
         how: CropAugmentation,
         rng: np.random.Generator,
     ) -> Example:
-        image, box = _decode(photo), photo.boxes_xyxy_px[person].copy()
+        image, box = decode(photo), photo.boxes_xyxy_px[person].copy()
         joints, labelled = photo.joints_px[person], photo.labelled[person]
         legs = np.array([name.endswith(_LEGS) for name in self.source.joints])
         if rng.random() < how.cut_off_chance and labelled[legs].sum() >= 2:
@@ -116,10 +115,6 @@ def labelled_people(photos: grain.MapDataset[Photo]) -> grain.MapDataset[tuple[P
 
 def stack(examples: Sequence[Example]) -> Example:
     return {key: np.stack([example[key] for example in examples]) for key in examples[0]}
-
-
-def _decode(photo: Photo) -> Image.Image:
-    return Image.open(io.BytesIO(photo.encoded)).convert("RGB")
 
 
 def _turned_crop(

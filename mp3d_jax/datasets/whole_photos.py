@@ -1,16 +1,13 @@
 """Whole photos on a square canvas, with everyone's boxes and joints, for training a detector."""
 
 import dataclasses
-import io
 
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from mp3d_jax.datasets.examples import Photo
+from mp3d_jax.datasets.examples import Photo, decode
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.io.files import file_error
-from mp3d_jax.io.pixels import as_rgb
 
 Example = dict[str, np.ndarray]
 
@@ -67,7 +64,7 @@ class WholePhotos:
             )
 
     def __call__(self, photo: Photo, rng: np.random.Generator) -> Example:
-        image = _decode(photo)
+        image = decode(photo)
         if self.how.log_colour:
             for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
                 image = enhancer(image).enhance(np.exp(rng.normal(0, self.how.log_colour)))
@@ -118,12 +115,3 @@ class WholePhotos:
             slots["boxes_xyxy_px"][-1] = np.r_[rest[:, :2].min(axis=0), rest[:, 2:].max(axis=0)]
             slots["is_person"][-1], slots["is_crowd"][-1] = False, True
         return slots
-
-
-def _decode(photo: Photo) -> Image.Image:
-    """Upright, as `mp3d predict` will see it."""
-    try:
-        return Image.fromarray(as_rgb(Image.open(io.BytesIO(photo.encoded))))
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        problem = "cannot be decoded. Remove it from the labels, or mend it and delete prepared/."
-        raise file_error(photo.name, problem) from error

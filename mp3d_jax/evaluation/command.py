@@ -27,6 +27,7 @@ from mp3d_jax.runtime import keep_freed_memory
 
 _GIVEN = {"scored": Skeleton(MUPOTS.joints[:14]), "limbs": LIMBS}
 _STDERR = Console(stderr=True)
+_BAR: dict[str, Any] = {"console": _STDERR, "transient": True, "disable": not _STDERR.is_terminal}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,8 +53,7 @@ class Mupots:
         sequences = [read_sequence(self.data, name) for name in self.sequences]
         source = self._source()
         scores = [
-            score_sequence(labels, source(labels))
-            for labels in track(sequences, "Scoring", console=_STDERR, transient=True)
+            score_sequence(labels, source(labels)) for labels in track(sequences, "Scoring", **_BAR)
         ]
         report = {
             variant: {measure: [s[variant][measure] for s in scores] for measure in measures}
@@ -96,7 +96,7 @@ class Coco:
     def run(self) -> dict[str, Any]:
         labels = read_labels(self.annotations)
         paths = [self.images / image["file_name"] for image in labels["images"]]
-        with Progress(console=_STDERR, transient=True) as bar:
+        with Progress(**_BAR) as bar:
             advance = functools.partial(
                 bar.advance, bar.add_task("Finding people", total=len(paths))
             )

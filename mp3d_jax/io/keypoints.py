@@ -43,7 +43,7 @@ class _Person(NamedTuple):
 def read_keypoints(path: str | os.PathLike[str], skeleton: Skeleton) -> list[KeypointImage]:
     """One entry for each of the file's images, with joints in the order of `skeleton`.
 
-    Crowd regions, and annotations that give none of those joints, yield nobody.
+    Crowd regions yield nobody. An annotation with no given joint yields a person of score 0.
     """
     document = read_json(path)
     try:
@@ -134,7 +134,7 @@ def _person(
     if _number(annotation, "iscrowd", 0.0):
         return None
     values = _numbers(annotation, "keypoints")
-    if not np.nan_to_num(values).any():
+    if not annotation.get("keypoints"):
         return None
     layout = _layout_of(annotation, values.size, layouts)
     if values.shape not in ((3 * len(layout),), (len(layout), 3)):
@@ -144,13 +144,11 @@ def _person(
         )
     xyv = skeleton.take_from(layout, values.reshape(-1, 3), axis=0)
     given = ~np.isnan(xyv).any(axis=1) & (xyv[:, 2] > 0)
-    if not given.any():
-        return None
     xyv[~given] = 0
     xy_px = xyv[:, :2]
     if np.abs(xy_px).max() > _MAX_PX:
         raise Mp3dError(f"a joint lies at {np.abs(xy_px).max():g} px. Set its v to 0.")
-    score = _number(annotation, "score", 1.0)
+    score = _number(annotation, "score", 1.0) if given.any() else 0.0
     return _Person(xy_px, np.minimum(xyv[:, 2], 1), score, _box(annotation, xy_px[given]))
 
 
@@ -171,7 +169,8 @@ def _box(
 ) -> Float[np.ndarray, "4"]:
     xywh = _numbers(annotation, "bbox").ravel()
     if not np.nan_to_num(xywh).any():
-        return np.concatenate([given_xy_px.min(axis=0), given_xy_px.max(axis=0)])
+        points = given_xy_px if len(given_xy_px) else np.zeros((1, 2))
+        return np.concatenate([points.min(axis=0), points.max(axis=0)])
     if xywh.size != 4 or not (np.abs(xywh) <= _MAX_PX).all() or (xywh[2:] < 0).any():
         raise _unexpected("bbox", annotation["bbox"], "[x, y, width, height] in pixels")
     return np.concatenate([xywh[:2], xywh[:2] + xywh[2:]])

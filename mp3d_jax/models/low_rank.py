@@ -19,7 +19,7 @@ class Pretrained(nnx.Variable):
 
 
 class LowRankDense(nnx.Module):
-    """A frozen linear layer whose kernel gains a multiple of `down @ up`. Rank 0 leaves it as it is."""
+    """A frozen linear layer whose kernel gains a multiple of `down @ up`, unless `rank` is 0."""
 
     def __init__(
         self, inputs: int, outputs: int, rank: int, *, dtype: DTypeLike, rngs: nnx.Rngs

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mp3d_jax.pipeline.lens import Lens
-from mp3d_jax.pipeline.lifting import Lifting, PlacedShot, Shot
+from mp3d_jax.pipeline.lifting import Lifting, PlacedShot
+from mp3d_jax.pipeline.shots import Shot
 from mp3d_jax.pipeline.sightings import Sightings
 from mp3d_jax.scene import Frame, Person, Scene
 from mp3d_jax.tracking import assign_ids
@@ -41,22 +42,21 @@ def assemble(images: Sequence[tuple[Origin, Sightings]], lens: Lens, lifting: Li
 
 
 def _frames(origins: Sequence[Origin], shot: Shot, placed: PlacedShot) -> Iterator[Frame]:
-    rows = zip(placed.joints_image_px, placed.joints_camera_m, placed.depth_sd_m, strict=True)
+    first = 0
     for origin, seen, ids in zip(origins, shot.frames, _identities(origins, shot), strict=True):
         people = tuple(
             Person(
                 id=int(ids[i]),
                 score=float(seen.scores[i]),
                 box=seen.boxes_xyxy_px[i],
-                joints_image=joints_image,
-                joints_camera=joints_camera,
-                confidence=seen.confidence[i],
-                depth_sd=float(depth_sd),
+                joints_image=placed.joints_image_px[first + i],
+                joints_camera=placed.joints_camera_m[first + i],
+                confidence=placed.confidence[first + i],
+                depth_sd=float(placed.depth_sd_m[first + i]),
             )
-            for i, (joints_image, joints_camera, depth_sd) in zip(
-                range(len(seen)), rows, strict=False
-            )
+            for i in range(len(seen))
         )
+        first += len(seen)
         yield Frame(origin.source, origin.index, origin.time, placed.camera, people, origin.pixels)
 
 

@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 from collections.abc import Sequence
-from typing import cast
 
 import jax
 import numpy as np
@@ -13,13 +12,13 @@ from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.box_lifter import BoxLifter
 from mp3d_jax.models.lifter import Lifted, Lifter
 from mp3d_jax.pipeline.programs import bucket, compiled, padded
-from mp3d_jax.pipeline.sightings import Sightings
-from mp3d_jax.placement import Placement, place_clip
+from mp3d_jax.pipeline.shots import Shot, ShotGroup
+from mp3d_jax.placement import Placement, place
 from mp3d_jax.scene import Camera
 
 _ROUNDS = 3
 _LIFT_CHUNK = 128
-_PHOTOS_PER_SOLVE = 16
+_SLOTS_PER_SOLVE = 128
 _LOG_BODY_SIZE_SD = 0.06
 """Of adults' heights, both sexes together."""
 _SHARED_ERROR = 1.5
@@ -27,14 +26,8 @@ _SHARED_ERROR = 1.5
 _GUESS_ERROR_KEPT = 0.8
 """The share of the first guess's error in ln f that outlasts the rounds, on held-out motion."""
 _NEAREST_M = 0.05
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Shot:
-    """Frames from one camera. Its `focal_sd` is a prior if `focal_source` is "assumed"."""
-
-    camera: Camera
-    frames: Sequence[Sightings]
+_BOX_M = 1.5
+"""What the longer side of a box is taken to span, for someone with no joint at all."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,165 +37,142 @@ class PlacedShot:
     camera: Camera
     joints_image_px: Float[np.ndarray, "person joint 2"]
     joints_camera_m: Float[np.ndarray, "person joint 3"]
+    confidence: Float[np.ndarray, "person joint"]
     depth_sd_m: Float[np.ndarray, " person"]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _WithInputs(Sightings):
-    inputs: Sightings
-    """The same people, in the joints that the paper's lifter reads."""
-
-
-class _Group:
-    """Shots that are solved together: cameras by shot, and everyone's joints in flat arrays."""
-
-    def __init__(self, shots: list[Shot], shape: tuple[int, int, int]) -> None:
-        self.shots, self._shape = shots, shape
-        filled = np.zeros(shape, bool)
-        for i, shot in enumerate(shots):
-            filled[i, : len(shot.frames)] = [np.arange(shape[2]) < len(f) for f in shot.frames]
-        self.slots = np.nonzero(filled)
-        self.owner = self.slots[0]
-
-        cameras = [shot.camera for shot in shots] + [shots[0].camera] * (shape[0] - len(shots))
-        self.size_px = np.array([(c.width, c.height) for c in cameras], float)
-        self.guess_px = np.array([c.fx for c in cameras])
-        self.guess_log_sd = np.array([c.focal_sd / c.fx for c in cameras])
-        self.free = np.array([c.focal_source == "assumed" for c in cameras])
-        self._centre_px = np.array([(c.cx, c.cy) for c in cameras])[self.owner, None]
-        self._squash = np.array([(1, c.fx / c.fy) for c in cameras])[self.owner, None]
-
-        frames = [frame for shot in shots for frame in shot.frames]
-        self.confidence = np.concatenate([frame.confidence for frame in frames])
-        self.seen = self.confidence[..., None] > 0
-        self.xy_px = np.where(self.seen, np.concatenate([frame.xy_px for frame in frames]), 0)
-        # From the principal point, and as if the pixels were square.
-        self.square_px = (self.xy_px - self._centre_px) * self._squash
-
-    def rays(self, focal_px: Float[np.ndarray, " shot"]) -> Float[np.ndarray, "person joint 2"]:
-        return self.square_px / focal_px[self.owner, None, None]
-
-    def pixels(
-        self, rays: Float[np.ndarray, "person joint 2"], focal_px: Float[np.ndarray, " shot"]
-    ) -> Float[np.ndarray, "person joint 2"]:
-        return rays * focal_px[self.owner, None, None] / self._squash + self._centre_px
-
-    def padded(self, values: np.ndarray) -> np.ndarray:
-        """From one row a person to the solver's [shot, frame, person]."""
-        grid = np.zeros((*self._shape, *values.shape[1:]), np.float32)
-        grid[self.slots] = values
-        return grid
 
 
 class Lifting:
     def __init__(self, lifter: Lifter | BoxLifter) -> None:
         joints = lifter.config.joints
-        self._reads_rays = isinstance(lifter, Lifter)
-        self._inputs = Skeleton(joints if isinstance(lifter, Lifter) else lifter.config.inputs)
+        inputs = joints if isinstance(lifter, Lifter) else lifter.config.inputs
         self.skeleton = Skeleton(joints)
         """The joints of the result."""
-        self.sighted = Skeleton(tuple(dict.fromkeys(joints + self._inputs.joints)))
-        """Those, and any that the lifter only reads."""
+        self.sighted = Skeleton(tuple(dict.fromkeys(joints + inputs)))
+        """The joints of a `Shot`: those, and then any that the lifter only reads."""
+        self._inputs, self._outputs = self.sighted.indices(*inputs), slice(len(joints))
         self._root = joints.index(lifter.config.root)
+        self._reads_rays = isinstance(lifter, Lifter)
         self._lift_chunk = compiled(lifter, "symmetric" if self._reads_rays else "__call__")
 
-    def frame(self, people: Sightings) -> Sightings:
-        """People in the joints of `sighted`, as a frame of a `Shot`."""
-        if self._reads_rays:
-            return people
-        placed, read = (people.renamed(self.sighted, to) for to in (self.skeleton, self._inputs))
-        return _WithInputs(**vars(placed), inputs=read)
-
     def __call__(self, shots: Sequence[Shot]) -> list[PlacedShot]:
-        """Shots that pad to the same shape are solved together."""
+        """Shots that pad to the same number of people are solved together."""
         alike = collections.defaultdict(list)
         for i, shot in enumerate(shots):
-            most = max(map(len, shot.frames))
-            photo = len(shot.frames) == 1
-            frames = 1 if photo else bucket(len(shot.frames), 128)
-            alike[_PHOTOS_PER_SOLVE if photo else 1, frames, bucket(most, 8)].append(i)
+            smallest = 8 if len(shot.frames) == 1 else 4 * _SLOTS_PER_SOLVE
+            alike[bucket(sum(map(len, shot.frames)), smallest)].append(i)
         placed: dict[int, PlacedShot] = {}
-        for shape, members in alike.items():
-            for start in range(0, len(members), shape[0]):
-                group = members[start : start + shape[0]]
-                solved = self._solve(_Group([shots[i] for i in group], shape))
-                placed |= zip(group, solved, strict=True)
+        for people, members in alike.items():
+            together = max(_SLOTS_PER_SOLVE // people, 1)
+            for start in range(0, len(members), together):
+                chosen = members[start : start + together]
+                group = ShotGroup([shots[i] for i in chosen], self.sighted, (together, people))
+                placed |= zip(chosen, self._solve(group), strict=True)
         return [placed[i] for i in range(len(shots))]
 
-    def _solve(self, group: _Group) -> list[PlacedShot]:
+    def _solve(self, group: ShotGroup) -> list[PlacedShot]:
         focal = group.guess_px
         for _ in range(_ROUNDS if self._reads_rays and group.free.any() else 1):
             lifted = self._lift(group, focal)
-            fit = self._place(group, lifted)
+            fit = self._place(group, lifted, group.guess_px, group.free * group.guess_log_sd)
             focal = np.where(group.free, fit.focal, group.guess_px)
-
+        # One person whom the lifter does not understand can drag the lens anywhere.
+        reach = np.exp(2 * group.guess_log_sd)
+        plausible = np.clip(focal, group.guess_px / reach, group.guess_px * reach)
+        if np.any(plausible != focal):
+            focal = plausible
+            fit = self._place(group, lifted, focal, np.zeros_like(focal))
         root_m = np.asarray(fit.translation, float)[group.slots]
-        joints_m = np.asarray(lifted.joints_root_m) + root_m[:, None]
-        depth_m = np.maximum(joints_m[..., 2:], _NEAREST_M)
-        # The image knows better than the lifter which ray a seen joint is on.
-        rays = np.where(group.seen, group.rays(focal), joints_m[..., :2] / depth_m)
-        joints_m = np.concatenate([rays * depth_m, depth_m], axis=-1)
-        joints_px = np.where(group.seen, group.xy_px, group.pixels(rays, focal))
+        joints_px, joints_m = self._joints(group, np.asarray(lifted.joints_root_m), root_m, focal)
 
         # The fit's own error bar on the lens would be far too small: it takes the poses as true,
         # while the lifter has made them suit the focal length that it was given.
         log_focal_sd = group.guess_log_sd * np.where(group.free, _GUESS_ERROR_KEPT, 1)
-        log_depth_var = (
-            lifted.log_size_sd**2 + _LOG_BODY_SIZE_SD**2 + log_focal_sd[group.owner] ** 2
-        )
-        depth_sd_m = np.hypot(
-            fit.depth_sd[group.slots], depth_m[:, self._root, 0] * log_depth_var**0.5
-        )
+        fit_sd = np.asarray(fit.depth_sd)[group.slots] / np.maximum(root_m[:, 2], _NEAREST_M)
+        variance = fit_sd**2 + np.asarray(lifted.log_size_sd) ** 2 + _LOG_BODY_SIZE_SD**2
+        depth_sd_m = joints_m[:, self._root, 2] * np.sqrt(variance + log_focal_sd[group.owner] ** 2)
 
+        people = joints_px, joints_m, group.people.confidence[:, self._outputs], depth_sd_m
         placed = []
         for i, shot in enumerate(group.shots):
-            camera, own = shot.camera, group.owner == i
-            if group.free[i] and own.any():
+            camera = shot.camera
+            if group.free[i]:
                 f, sd = float(focal[i]), float(focal[i] * log_focal_sd[i])
                 camera = dataclasses.replace(
                     camera, fx=f, fy=f, focal_sd=sd, focal_source="estimated"
                 )
-            placed.append(PlacedShot(camera, joints_px[own], joints_m[own], depth_sd_m[own]))
+            placed.append(PlacedShot(camera, *(x[group.owner == i] for x in people)))
         return placed
 
-    def _place(self, group: _Group, lifted: Lifted) -> Placement:
-        pose_m, sd_m = np.asarray(lifted.joints_root_m), np.asarray(lifted.lateral_sd_m)
-        px_per_m = _extent(group.square_px, group.confidence) / _extent(pose_m, group.confidence)
-        sd_px = _SHARED_ERROR * sd_m * px_per_m[:, None]
-        fit = place_clip(
-            group.padded(group.square_px),
-            group.padded(pose_m),
-            group.size_px,
-            group.padded(group.seen[..., 0] / sd_px),
-            principal_point=(0.0, 0.0),
-            prior_log_focal=np.log(group.guess_px),
-            prior_log_focal_sd=group.free * group.guess_log_sd,
-            frame_correlation=1.0,
-            skeleton=self.skeleton,
-        )
-        return jax.device_get(fit)
-
-    def _lift(self, group: _Group, focal_px: Float[np.ndarray, " shot"]) -> Lifted:
+    def _lift(self, group: ShotGroup, focal_px: Float[np.ndarray, " shot"]) -> Lifted:
+        xy_px, weight = group.people.xy_px[:, self._inputs], group.weight[:, self._inputs]
         if self._reads_rays:
-            inputs = [group.rays(focal_px), group.confidence]
+            inputs = [group.centred(xy_px) / focal_px[group.owner, None, None], weight]
         else:
-            frames = [cast(_WithInputs, f).inputs for shot in group.shots for f in shot.frames]
-            rows = [(f.xy_px, f.confidence, f.boxes_xyxy_px) for f in frames]
-            inputs = [np.concatenate(column) for column in zip(*rows, strict=True)]
-        count = len(group.confidence)
+            inputs = [xy_px, weight, group.people.boxes_xyxy_px]
         chunks = [
             self._lift_chunk(
                 *(padded(x[i : i + _LIFT_CHUNK].astype("f4"), _LIFT_CHUNK) for x in inputs)
             )
-            for i in range(0, max(count, 1), _LIFT_CHUNK)
+            for i in range(0, max(len(weight), 1), _LIFT_CHUNK)
         ]
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *chunks)
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(weight)], *chunks)
+
+    def _place(
+        self,
+        group: ShotGroup,
+        lifted: Lifted,
+        prior_px: Float[np.ndarray, " shot"],
+        prior_log_sd: Float[np.ndarray, " shot"],
+    ) -> Placement:
+        weight = group.weight[:, self._outputs]
+        xy_px = np.where(weight[..., None], group.centred(group.people.xy_px[:, self._outputs]), 0)
+        pose_m, sd_m = np.asarray(lifted.joints_root_m), np.asarray(lifted.lateral_sd_m)
+        sd_px = _SHARED_ERROR * sd_m * (_extent(xy_px, weight) / _extent(pose_m, weight))[:, None]
+        fit = place(
+            group.padded(xy_px),
+            group.padded(pose_m),
+            group.size_px,
+            group.padded((weight > 0) / sd_px),
+            principal_point=(0.0, 0.0),
+            prior_log_focal=np.log(prior_px),
+            # The lifter repeats its errors, so all frames together count as one against the prior.
+            prior_log_focal_sd=prior_log_sd / np.sqrt(np.maximum(group.peopled_frames, 1)),
+            skeleton=self.skeleton,
+        )
+        return jax.device_get(fit)
+
+    def _joints(
+        self,
+        group: ShotGroup,
+        pose_m: Float[np.ndarray, "person joint 3"],
+        root_m: Float[np.ndarray, "person 3"],
+        focal_px: Float[np.ndarray, " shot"],
+    ) -> tuple[Float[np.ndarray, "person joint 2"], Float[np.ndarray, "person joint 3"]]:
+        """Every joint in the image and in the camera's frame."""
+        focal = focal_px[group.owner, None, None]
+        xy_px = group.people.xy_px[:, self._outputs]
+        given = group.people.confidence[:, self._outputs, None] > 0
+        believed = group.weight[:, self._outputs, None] > 0
+
+        corners = group.centred(group.people.boxes_xyxy_px.reshape(-1, 2, 2)) / focal
+        angle = np.ptp(corners, axis=1).max(axis=-1, keepdims=True)
+        in_box_m = (
+            np.c_[corners.mean(axis=1), np.ones_like(angle)] * _BOX_M / np.maximum(angle, 1e-6)
+        )
+        root_m = np.where(~believed.any(axis=1) & (angle > 0), in_box_m, root_m)
+
+        joints_m = pose_m + root_m[:, None]
+        depth_m = np.maximum(joints_m[..., 2:], _NEAREST_M)
+        # The image knows better than the lifter which ray a seen joint is on.
+        rays = np.where(believed, group.centred(xy_px) / focal, joints_m[..., :2] / depth_m)
+        joints_px = np.where(given, xy_px, group.uncentred(rays * focal))
+        return joints_px, np.concatenate([rays * depth_m, depth_m], axis=-1)
 
 
 def _extent(
-    joints: Float[np.ndarray, "person joint _axis"], confidence: Float[np.ndarray, "person joint"]
+    joints: Float[np.ndarray, "person joint _axis"], weight: Float[np.ndarray, "person joint"]
 ) -> Float[np.ndarray, " person"]:
     """The spread of the seen joints across the image, never quite 0."""
-    weight = (confidence / np.maximum(confidence.sum(axis=-1, keepdims=True), 1e-9))[..., None]
-    offsets = joints[..., :2] - np.sum(weight * joints[..., :2], axis=1, keepdims=True)
-    return np.sqrt(np.sum(weight * offsets**2, axis=(1, 2))) + 1e-3
+    share = (weight / np.maximum(weight.sum(axis=-1, keepdims=True), 1e-9))[..., None]
+    offsets = joints[..., :2] - np.sum(share * joints[..., :2], axis=1, keepdims=True)
+    return np.sqrt(np.sum(share * offsets**2, axis=(1, 2))) + 1e-3

@@ -3,11 +3,14 @@
 import dataclasses
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from mp3d_jax.geometry.skeletons import Skeleton, oks_sigmas
+from mp3d_jax.geometry.skeletons import LIMBS, Skeleton, oks_sigmas
 
 _DUPLICATE_OKS = 0.7
+_FEWEST_LIMB_JOINTS = 8
+_STRAY_DISTANCES = 6
+"""For someone standing, about 2.3 m from the hips."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -48,3 +51,19 @@ def without_duplicates(people: Sightings, skeleton: Skeleton) -> Sightings:
         if not np.any(np.exp(-squared / spread) @ weight > _DUPLICATE_OKS):
             kept.append(i)
     return people.take(np.array(kept, int))
+
+
+def stray_joints(people: Sightings, skeleton: Skeleton) -> Bool[np.ndarray, "person joint"]:
+    """Joints much too far from the rest of the body to belong to it, such as a lost one at (0, 0).
+
+    The body's size is taken from its limbs, since a face's joints lie close together.
+    """
+    limbs = (people.confidence > 0) & np.isin(skeleton.joints, LIMBS.joints)
+    judged = limbs.sum(axis=-1) >= _FEWEST_LIMB_JOINTS
+    xy_px, limbs = people.xy_px[judged], limbs[judged]
+    middle = np.nanmedian(np.where(limbs[..., None], xy_px, np.nan), axis=1, keepdims=True)
+    distance = np.linalg.norm(xy_px - middle, axis=-1)
+    typical = np.nanmedian(np.where(limbs, distance, np.nan), axis=1, keepdims=True)
+    stray = np.zeros(people.confidence.shape, bool)
+    stray[judged] = distance > _STRAY_DISTANCES * typical
+    return stray

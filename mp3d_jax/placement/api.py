@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias, get_args
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
@@ -83,7 +83,8 @@ def place(
         max_iterations: After these, the last estimate is returned with `converged` false.
     """
     camera = _Camera(image_size, focal, principal_point, prior_log_focal, prior_log_focal_sd)
-    return _place(joints_image, joints_root, weights, camera, None, skeleton, loss, max_iterations)
+    joints = _arrays(joints_image, joints_root, weights)
+    return _place(*joints, camera, None, skeleton, loss, max_iterations)
 
 
 def place_clip(
@@ -108,8 +109,13 @@ def place_clip(
     n / (1 + (n - 1) ρ) independent ones: all n for ρ = 0, and never more than 1 / ρ.
     """
     camera = _Camera(image_size, focal, principal_point, prior_log_focal, prior_log_focal_sd)
-    joints = joints_image, joints_root, weights
+    joints = _arrays(joints_image, joints_root, weights)
     return _place(*joints, camera, frame_correlation, skeleton, loss, max_iterations)
+
+
+def _arrays(image: Any, root: Any, weights: Any) -> tuple[Array, Array, Array | None]:
+    """`jit` would take nested lists for many separate numbers."""
+    return jnp.asarray(image), jnp.asarray(root), None if weights is None else jnp.asarray(weights)
 
 
 class _Camera(NamedTuple):

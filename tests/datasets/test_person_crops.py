@@ -41,7 +41,8 @@ def test_labels_follow_the_pixels_through_augmentation(flip, seed):
     cutter = PersonCrops(WRISTS, Skeleton((*WRISTS.joints, "neck")), margin=1.2)
     example = cutter.augmented(dotted_photo(), 0, (112, 140), how, np.random.default_rng(seed))
     for joint in range(2):
-        dot = example["crop"][..., joint ^ flip].astype(float)
+        rgb = example["crop"].astype(float)
+        dot = rgb[..., joint ^ flip] * (rgb[..., 2] == 0)  # Not the grey beyond the photo.
         centroid = np.sum(np.indices(dot.shape)[::-1] * dot, axis=(1, 2)) / dot.sum()
         np.testing.assert_allclose(example["xy_crop_px"][joint], centroid, atol=0.1)
     assert example["present"].tolist() == example["annotated"].tolist() == [True, True, False]

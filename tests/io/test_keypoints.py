@@ -44,9 +44,10 @@ def test_order_and_who_is_left_out(read):
         images=[IMAGE | {"id": 9, "file_name": "b.jpg"}, IMAGE],
     )
     assert (empty.source, empty.xy_px.shape) == ("b.jpg", (0, 22, 2))
-    assert full.scores.tolist() == [0.2, 0.9]
-    assert full.boxes_xyxy_px.tolist() == [[1, 2, 31, 42], [3, 4, 3, 4]]
-    assert full.confidence[1, KNEE] == full.xy_px[1, KNEE, 0] == 0
+    assert full.scores.tolist() == [0.2, 0, 0.9]
+    assert full.boxes_xyxy_px.tolist() == [[1, 2, 31, 42], [0, 0, 0, 0], [3, 4, 3, 4]]
+    assert full.confidence[2, KNEE] == full.xy_px[2, KNEE, 0] == 0
+    assert not full.confidence[1].any()
 
 
 def test_scores_above_one_keep_their_ranking(read):
@@ -95,6 +96,6 @@ def test_agrees_with_pycocotools(shared_data):
     path = shared_data / "coco" / "annotations" / "person_keypoints_dev.json"
     coco = pytest.importorskip("pycocotools.coco").COCO(path)
     for image_id, image in zip(coco.imgs, read_keypoints(path, MP3D), strict=True):
-        labels = [a["keypoints"] for a in coco.imgToAnns[image_id] if a["num_keypoints"]]
+        labels = [a["keypoints"] for a in coco.imgToAnns[image_id]]
         xyv = np.reshape(labels, (-1, 17, 3))
         np.testing.assert_array_equal(image.xy_px[:, :17], xyv[..., :2] * (xyv[..., 2:] > 0))
