@@ -16,7 +16,7 @@ from mp3d_jax.pipeline.shots import Shot, ShotGroup
 from mp3d_jax.placement import Placement, place
 from mp3d_jax.scene import Camera
 
-_ROUNDS = 3
+_ROUNDS = 5
 _LIFT_CHUNK = 128
 _SLOTS_PER_SOLVE = 128
 _LOG_BODY_SIZE_SD = 0.06

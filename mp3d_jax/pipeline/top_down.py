@@ -15,7 +15,7 @@ from mp3d_jax.geometry import crops
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.keypoints.crop_network import CropJoints, CropNetwork
 from mp3d_jax.pipeline.person_boxes import Boxes, BoxFinder
-from mp3d_jax.pipeline.programs import compiled, padded
+from mp3d_jax.pipeline.programs import compiled, one_ahead, padded
 from mp3d_jax.pipeline.sightings import Sightings, without_duplicates
 
 _SEEN_PRESENCE = 0.3
@@ -52,20 +52,26 @@ class TopDown:
         """The people of each image, in order. Crops queue across images, into fixed chunks."""
         waiting: collections.deque[_Waiting] = collections.deque()
         queue: list[_Crop] = []
-        remaining = map(Image.fromarray, images)
-        while batch := list(itertools.islice(remaining, self._find_boxes.batch_size)):
-            # A person's score never exceeds their box's, so the same limit holds for boxes.
-            for image, boxes in zip(batch, self._find_boxes(batch, min_score), strict=True):
-                waiting.append(entry := _Waiting(image.size, boxes))
-                for box in boxes.xyxy_px:
-                    queue.append(self._cut(image, box, entry))
-                    if len(queue) == self._chunk_size:
-                        self._flush(queue)
+        # Decoding and detection run beside the crops, as neither keeps the device busy alone.
+        for image, boxes in one_ahead(self._with_boxes(images, min_score)):
+            waiting.append(entry := _Waiting(image.size, boxes))
+            for box in boxes.xyxy_px:
+                queue.append(self._cut(image, box, entry))
+                if len(queue) == self._chunk_size:
+                    self._flush(queue)
             while waiting and len(waiting[0].results) == len(waiting[0].boxes.scores):
                 yield self._people(waiting.popleft(), min_score)
         if queue:
             self._flush(queue)
         yield from (self._people(entry, min_score) for entry in waiting)
+
+    def _with_boxes(
+        self, images: Iterable[np.ndarray], min_score: float
+    ) -> Iterator[tuple[Image.Image, Boxes]]:
+        remaining = map(Image.fromarray, images)
+        while batch := list(itertools.islice(remaining, self._find_boxes.batch_size)):
+            # A person's score never exceeds their box's, so the same limit holds for boxes.
+            yield from zip(batch, self._find_boxes(batch, min_score), strict=True)
 
     def _cut(self, image: Image.Image, box_xyxy_px: np.ndarray, entry: _Waiting) -> _Crop:
         size_px = self._crop_config.crop_size_px
