@@ -31,7 +31,7 @@ from mp3d_jax.weights.parts import load_crop_network, load_detector, load_lifter
 PathLike = str | os.PathLike[str]
 OnError = Callable[[Mp3dError], None]
 
-MIN_SCORE = 0.35
+MIN_SCORE = 0.25
 
 
 def load(model: PathLike = "default", *, batch_size: int | None = None) -> "Estimator":

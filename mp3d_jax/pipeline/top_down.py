@@ -18,7 +18,7 @@ from mp3d_jax.pipeline.person_boxes import Boxes, BoxFinder
 from mp3d_jax.pipeline.programs import compiled, one_ahead, padded
 from mp3d_jax.pipeline.sightings import Sightings, without_duplicates
 
-_SEEN_PRESENCE = 0.3
+_SEEN_PRESENCE = 0.15
 _FEWEST_JOINTS = 3
 
 

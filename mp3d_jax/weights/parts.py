@@ -27,7 +27,7 @@ _BOX_LIFTER = "box_lifter"
 class DetectorConfig:
     canvas_px: tuple[int, int] = (704, 480)
     """The longer and the shorter side that every image is fitted into."""
-    min_box_score: float = 0.5
+    min_box_score: float = 0.6
     """Boxes below this are not worth a crop."""
 
 
