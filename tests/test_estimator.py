@@ -74,10 +74,9 @@ def test_a_sequence_has_one_camera_and_lasting_ids(lift):
     assert len({frame.camera for frame in result}) == 1
     assert [frame.index for frame in result] == list(range(20))
     assert result[3].people == ()
-    assert {(p.id, bool(p.joints_camera[PELVIS, 2] > 5.5)) for f in result for p in f.people} == {
-        (0, False),
-        (1, True),
-    }
+    for frame in result[:3] + result[4:]:
+        near_to_far = sorted(frame.people, key=lambda person: person.joints_camera[PELVIS, 2])
+        assert [person.id for person in near_to_far] == [0, 1]
 
 
 @pytest.mark.parametrize("names", [("nose",), ("left_eye", "right_eye"), COCO.joints[:7]])

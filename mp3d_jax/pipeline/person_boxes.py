@@ -39,10 +39,13 @@ class BoxFinder:
             inputs = (padded(rows, self.batch_size) for rows in (canvases, sizes[:, ::-1]))
             found = jax.device_get(self._detect(*inputs))
             for slot, i in enumerate(members):
-                sure = found.scores[slot] >= max(min_score, self._config.min_box_score)
+                scores = found.scores[slot]
                 size = np.tile(images[i].size, 2)
-                corners = (found.boxes_xyxy_px[slot, sure] + 0.5) * size / np.tile(sizes[slot], 2)
-                boxes[i] = Boxes(np.clip(corners - 0.5, 0, size - 1), found.scores[slot, sure])
+                corners = (found.boxes_xyxy_px[slot] + 0.5) * size / np.tile(sizes[slot], 2)
+                corners = np.clip(corners - 0.5, 0, size - 1)
+                kept = scores >= max(min_score, self._config.min_box_score)
+                kept &= np.max(corners[:, 2:] - corners[:, :2], axis=-1) >= self._config.min_box_px
+                boxes[i] = Boxes(corners[kept], scores[kept])
         return [boxes[i] for i in range(len(images))]
 
     def _on_canvas(self, image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:

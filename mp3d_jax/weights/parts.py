@@ -25,10 +25,12 @@ _BOX_LIFTER = "box_lifter"
 
 @dataclasses.dataclass(frozen=True)
 class DetectorConfig:
-    canvas_px: tuple[int, int] = (704, 480)
+    canvas_px: tuple[int, int] = (640, 448)
     """The longer and the shorter side that every image is fitted into."""
     min_box_score: float = 0.6
     """Boxes below this are not worth a crop."""
+    min_box_px: int = 28
+    """Nor are boxes with no side this long in the image: no pose shows, and many are phantoms."""
 
 
 def load_detector(model: ModelFolder, dtype: DTypeLike) -> tuple[Detr, DetectorConfig]:
