@@ -36,6 +36,7 @@ class Posed(NamedTuple):
 
 def parse_asf(text: str) -> Asf:
     sections: dict[str, list[list[str]]] = {}
+    section: list[list[str]] = []  # Text before the first section is passed over.
     for words in _lines(text):
         if words[0].startswith(":"):
             section = sections[words[0]] = []

@@ -95,12 +95,12 @@ def _checked_bytes(path: Path, entry: dict) -> bytes:
             width, height = image.size[::-1] if sideways else image.size
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise file_error(path, "is not an image. Mend it, or remove it from the labels.") from error
-    stated = entry.get("width") or width, entry.get("height") or height
+    stated = float(entry.get("width") or width), float(entry.get("height") or height)
     if stated != (width, height):
         raise file_error(
             path,
-            f"is {width}x{height} when upright, but its labels are for {stated[0]}x{stated[1]}. "
-            "Give the photo that was labelled.",
+            f"is {width}x{height} when upright, but its labels are for {stated[0]:g}x{stated[1]:g}."
+            " Give the photo that was labelled.",
         )
     return encoded
 

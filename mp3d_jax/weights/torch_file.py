@@ -13,7 +13,7 @@ import numpy as np
 from mp3d_jax.errors import Mp3dError
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_STORAGES = {
+_STORAGES: dict[str, np.dtype] = {
     "FloatStorage": np.dtype("<f4"),
     "DoubleStorage": np.dtype("<f8"),
     "HalfStorage": np.dtype("<f2"),

@@ -14,7 +14,8 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import MP3D, STANDARD_SHOULDER_TO_ANKLE_M
 from tests.fixtures.people import STANDING_M
 
-ASF = """# A unit is one metre.
+ASF = """A title
+# A unit is one metre.
 :units
   length 0.0254
 :root
