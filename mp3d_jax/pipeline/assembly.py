@@ -36,14 +36,14 @@ def assemble(images: Sequence[tuple[Origin, Sightings]], lens: Lens, lifting: Li
         width, height = own[0].size_px
         camera = lens.camera(width, height, statistics.median(exif) if exif else None)
         origins.append(own)
-        shots.append(Shot(camera, frames))
+        shots.append(Shot(camera, frames, _identities(own, frames)))
     frames_by_shot = map(_frames, origins, shots, lifting(shots))
     return Scene(lifting.skeleton.joints, tuple(itertools.chain.from_iterable(frames_by_shot)))
 
 
 def _frames(origins: Sequence[Origin], shot: Shot, placed: PlacedShot) -> Iterator[Frame]:
     first = 0
-    for origin, seen, ids in zip(origins, shot.frames, _identities(origins, shot), strict=True):
+    for origin, seen, ids in zip(origins, shot.frames, shot.ids, strict=True):
         people = tuple(
             Person(
                 id=int(ids[i]),
@@ -60,13 +60,13 @@ def _frames(origins: Sequence[Origin], shot: Shot, placed: PlacedShot) -> Iterat
         yield Frame(origin.source, origin.index, origin.time, placed.camera, people, origin.pixels)
 
 
-def _identities(origins: Sequence[Origin], shot: Shot) -> Sequence[np.ndarray]:
+def _identities(origins: Sequence[Origin], frames: Sequence[Sightings]) -> Sequence[np.ndarray]:
     if len(origins) == 1:
-        return [np.arange(len(shot.frames[0]))]
+        return [np.arange(len(frames[0]))]
     times = [origin.time for origin in origins if origin.time is not None]
     return assign_ids(
-        [frame.boxes_xyxy_px for frame in shot.frames],
-        [frame.xy_px for frame in shot.frames],
-        [frame.confidence for frame in shot.frames],
+        [frame.boxes_xyxy_px for frame in frames],
+        [frame.xy_px for frame in frames],
+        [frame.confidence for frame in frames],
         times or None,
     )

@@ -1,10 +1,10 @@
 """Shots, and groups of them laid out for the solver."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.pipeline.sightings import Sightings, stray_joints
@@ -17,6 +17,16 @@ class Shot:
 
     camera: Camera
     frames: Sequence[Sightings]
+    ids: Sequence[Int[np.ndarray, " _person"]]
+    """Of each frame's people."""
+    heights_m: Mapping[int, float] = dataclasses.field(default_factory=dict)
+    """Of those people, by id, whose height the user gave."""
+    still: bool = False
+    """Whether the camera is known not to move."""
+    up: Float[np.ndarray, "3"] | None = None
+    """Against gravity, in the camera's frame, on average over the shot."""
+    up_sd: float = 0.0
+    """Radians."""
 
 
 class ShotGroup:
