@@ -11,6 +11,7 @@ import grain
 import numpy as np
 import tensorflow_datasets as tfds
 
+from mp3d_jax.datasets.bvh_folder import Bvh
 from mp3d_jax.datasets.examples import Motion, Photo
 from mp3d_jax.datasets.footage import Footage
 from mp3d_jax.errors import Mp3dError
@@ -50,6 +51,8 @@ def open_photos(reader: Reader, root: Path) -> grain.MapDataset[Photo]:
 def open_motions(reader: Reader, root: Path) -> grain.MapDataset[Motion]:
     joints = len(_checked(reader, root).skeleton(root))
     features = {"name": np.str_, "subject": np.str_, "joints_world_m": _rows(np.float32, joints, 3)}
+    if isinstance(reader, Bvh):
+        features["rate_hz"] = np.float64
     rows = _prepare(reader, root, features)
     return rows.map(lambda row: Motion(**_decoded(row, "name", "subject")))
 

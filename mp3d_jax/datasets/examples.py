@@ -37,6 +37,8 @@ class Motion:
     subject: str
     joints_world_m: Float[np.ndarray, "frame joint 3"]
     """Scaled to a person of standard height."""
+    rate_hz: float | None = None
+    """Frames a second. AMC files do not record it."""
 
 
 def decode(photo: Photo) -> Image.Image:

@@ -80,12 +80,23 @@ def standard_joints(asf: Asf, motion: dict[str, np.ndarray]) -> Float[np.ndarray
         for side in ("left", "right")
         for joint, bone in _LIMB_BONES.items()
     }
-    joints["pelvis"] = (joints["left_hip"] + joints["right_hip"]) / 2
     joints["spine"] = (end["lowerback"] + end["upperback"]) / 2
+    to_neck, to_head = end["lowerneck"] - end["upperback"], end["head"] - end["thorax"]
+    return with_neck_and_head(joints, to_neck, to_head, bones["head"].R_world_rest)
+
+
+def with_neck_and_head(
+    body_m: dict[str, Float[np.ndarray, "frame 3"]],
+    to_neck: Float[np.ndarray, "frame 3"],
+    to_head: Float[np.ndarray, "frame 3"],
+    R_world_head: Float[np.ndarray, "frame 3 3"],
+) -> Float[np.ndarray, "frame 22 3"]:
+    """Completes the limbs and the spine. A rig gives only directions, as their necks all differ."""
+    joints = body_m | {"pelvis": (body_m["left_hip"] + body_m["right_hip"]) / 2}
     shoulders = (joints["left_shoulder"] + joints["right_shoulder"]) / 2
-    joints["neck"] = shoulders + _SHOULDERS_TO_NECK_M * _unit(end["lowerneck"] - end["upperback"])
-    head = joints["neck"] + _NECK_TO_HEAD_M * _unit(end["head"] - end["thorax"])
-    joints |= {name: head + bones["head"].R_world_rest @ at for name, at in _ON_HEAD_M.items()}
+    joints["neck"] = shoulders + _SHOULDERS_TO_NECK_M * unit(to_neck)
+    head = joints["neck"] + _NECK_TO_HEAD_M * unit(to_head)
+    joints |= {name: head + R_world_head @ at for name, at in _ON_HEAD_M.items()}
     return np.stack([joints[name] for name in MP3D.joints], axis=1)
 
 
@@ -97,5 +108,5 @@ def _shoulder_to_ankle_m(asf: Asf) -> float:
     return float(np.linalg.norm(torso) + np.linalg.norm(legs, axis=-1).sum() / 2)
 
 
-def _unit(vectors: Float[np.ndarray, "frame 3"]) -> Float[np.ndarray, "frame 3"]:
+def unit(vectors: Float[np.ndarray, "frame 3"]) -> Float[np.ndarray, "frame 3"]:
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
