@@ -1,88 +1,205 @@
 """How well the focal length and the depths are estimated, and whether their error bars hold.
 
-    python benchmarks/lens.py DATA_FOLDER
+    python benchmarks/lens.py DATA_FOLDER --mupots MultiPersonTestSet
 
-Scenes are one to four people of the mocap subjects that the lifter never saw, on a floor 2.2 to
-9 m away. The lens spans 35 to 100 degrees, and is drawn apart from the distances.
+Every canvas spans 35 to 100 degrees. Constants are set on the synthetic scenes, with another
+seed; MuPoTS is only scored. Errors and intervals are taken in logarithms.
 """
 
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import jax
 import numpy as np
 import tyro
-from scipy.spatial.transform import Rotation
+from lens_scenes import (
+    CLIP_FRAMES,
+    FOV_DEG,
+    Footage,
+    held_out_performers,
+    mupots_footage,
+    synthetic_footage,
+)
 
 import mp3d_jax
-from mp3d_jax.datasets.bodies import vary
-from mp3d_jax.datasets.builders import open_motions
-from mp3d_jax.datasets.draws import Draws
-from mp3d_jax.geometry.cameras import ASSUMED_FOV_DEG, focal_from_fov, image_centre
-from mp3d_jax.geometry.skeletons import COCO, LIMBS, MP3D
+from mp3d_jax.datasets.mupots import SEQUENCES, read_sequence
+from mp3d_jax.estimator import Estimator
+from mp3d_jax.geometry.cameras import ASSUMED_FOV_DEG, focal_from_fov, fov_from_focal, image_centre
+from mp3d_jax.geometry.skeletons import COCO, LIMBS, MP3D, MUPOTS, Skeleton
 from mp3d_jax.io.keypoints import KeypointImage
-from mp3d_jax.training.command import load_recipe
+from mp3d_jax.scene import Frame
 
-SIZE = 1600, 1200
-PELVIS = MP3D.joints.index("pelvis")
+BANDS_DEG = list(itertools.pairwise((FOV_DEG[0], 55, 75, FOV_DEG[1])))
 NINETY_PERCENT = 1.645
+FEWEST_JOINTS = 4
+APART_M = 0.3
+PELVIS, NECK = MP3D.indices("pelvis", "neck")
+HIPS, KNEES, ANKLES = (MP3D.indices(f"left_{j}", f"right_{j}") for j in ("hip", "knee", "ankle"))
 
 
-def main(data: Path, /, model: str = "default", scenes: int = 500) -> None:
-    rng = np.random.default_rng(0)
-    bodies = held_out_bodies(data, rng)
-    focals = np.array([focal_from_fov(fov, *SIZE) for fov in rng.uniform(35, 100, scenes)])
-    truth = [random_scene(bodies, focal, rng) for focal in focals]
-    depths = np.concatenate(truth)[:, PELVIS, 2]
-    assumed = np.log(focal_from_fov(ASSUMED_FOV_DEG, *SIZE) / focals)
-    print(f"Always 60 degrees: median |ln(f / true f)| {np.median(np.abs(assumed)):.2f}")
+class Result(NamedTuple):
+    footage: Footage
+    given: np.ndarray
+    """[frame, person, joint]"""
+    frames: Sequence[Frame]
 
+
+def main(
+    data: Path,
+    /,
+    mupots: Path | None = None,
+    model: str = "default",
+    scenes: int = 400,
+    stride: int = 20,
+    keep_outside: bool = False,
+    seed: int = 0,
+) -> None:
+    """
+    Args:
+        data: Holds the mocap, as for training.
+        mupots: The folder of TS1 to TS20.
+        model: A shipped model's name, or a folder.
+        scenes: Synthetic photos. There are a twentieth as many clips. 0 leaves both out.
+        stride: Every so many frames of MuPoTS are used.
+        keep_outside: Joints beyond the canvas are given too.
+        seed: Of the scenes and the canvases.
+    """
     estimator = mp3d_jax.load(model)
-    for name, skeleton in (("COCO's 17 joints", COCO), ("12 limb joints", LIMBS)):
-        given = np.isin(MP3D.joints, skeleton.joints)
-        images = [photograph(*scene, given, rng) for scene in zip(truth, focals, strict=True)]
-        frames = estimator.lift(images).frames
-        found, sd = np.array([(frame.camera.fx, frame.camera.focal_sd) for frame in frames]).T
-        people = [person for frame in frames for person in frame.people]
-        depth, depth_sd = np.array([(p.joints_camera[PELVIS, 2], p.depth_sd) for p in people]).T
-        error, depth_error = np.abs(np.log(found / focals)), np.abs(np.log(depth / depths))
-        print(
-            f"{name}: median |ln(f / true f)| {np.median(error):.2f}; 90% intervals hold the lens "
-            f"{np.mean(error < NINETY_PERCENT * sd / found):.0%} of the time, and the depth "
-            f"{np.mean(depth_error < NINETY_PERCENT * depth_sd / depth):.0%}"
-        )
+    sets = []
+    if scenes:
+        sets.append(("Synthetic", COCO, *synthetic(data, scenes, np.random.default_rng(seed))))
+    if mupots:
+        scored = Skeleton(MUPOTS.joints[:14])
+        sets.append(("MuPoTS", scored, *real(mupots, stride, np.random.default_rng(seed))))
+    for name, full, photos, clips in sets:
+        runs = [(full, False), (LIMBS, False), (full, True)]
+        for (skeleton, known), sequence in itertools.product(runs, (False, True)):
+            lens = "known" if known else "unknown"
+            print(f"\n{name}, {len(skeleton)} joints, lens {lens}, per", end=" ")
+            print("sequence" if sequence else "frame")
+            shots = clips if sequence else photos
+            results = lift(estimator, shots, skeleton, known, sequence, keep_outside)
+            if not known:
+                report_lens(results)
+            report_depth(results)
 
 
-def held_out_bodies(data: Path, rng: np.random.Generator, count: int = 4000) -> np.ndarray:
-    task = load_recipe(Path(__file__).parents[1] / "configs" / "lifter.py").task
-    clips = [m for m in open_motions(task.motion, data) if m.subject in task.held_out_subjects]
-    poses = rng.choice(np.concatenate([clip.joints_world_m for clip in clips]), count)
-    varied = jax.jit(jax.vmap(lambda body, donor, key: vary(body, donor, Draws(key))))
-    return np.asarray(varied(poses, poses[::-1], jax.random.split(jax.random.key(0), count)))
+def synthetic(data: Path, count: int, rng: np.random.Generator) -> tuple[list, list]:
+    performers, middle = held_out_performers(data, rng), CLIP_FRAMES // 2
+    photos = [synthetic_footage(performers, slice(middle, middle + 1), rng) for _ in range(count)]
+    return photos, [synthetic_footage(performers, slice(None), rng) for _ in range(count // 20 + 1)]
 
 
-def random_scene(bodies: np.ndarray, focal: float, rng: np.random.Generator) -> np.ndarray:
-    """People of different heights, in the frame of a camera that tilts a little."""
-    camera_height = rng.uniform(0.9, 2.2)
-    tilt = Rotation.from_euler("xz", rng.normal([0.1, 0], [0.08, 0.02]))
-    people = []
-    for body in rng.choice(bodies, rng.integers(1, 5)):
-        body = Rotation.from_euler("y", rng.uniform(0, 2 * np.pi)).apply(body)
-        body *= np.exp(rng.normal(0, 0.055))
-        body[:, 1] += 0.07 - body[:, 1].min()
-        z = np.exp(rng.uniform(np.log(2.2), np.log(9)))
-        x = rng.uniform(-0.42, 0.42) * SIZE[0] / focal * z
-        people.append(tilt.apply(body * [1, -1, -1] + [x, camera_height, z]))
-    return np.array(people)
+def real(folder: Path, stride: int, rng: np.random.Generator) -> tuple[list, list]:
+    """Each photo gets a lens of its own, and each sequence one from every band."""
+    photos, clips = [], []
+    for labels in (read_sequence(folder, name) for name in SEQUENCES):
+        for i in range(0, len(labels.valid), stride):
+            photos.append(mupots_footage(labels, slice(i, i + 1), rng.uniform(*FOV_DEG), rng))
+        frames = slice(None, None, stride)
+        clips += [mupots_footage(labels, frames, rng.uniform(*band), rng) for band in BANDS_DEG]
+    return photos, clips
 
 
-def photograph(
-    people: np.ndarray, focal: float, given: np.ndarray, rng: np.random.Generator
-) -> KeypointImage:
-    """With 1 cm of noise on each joint."""
-    lateral = rng.normal(people[..., :2], 0.01)
-    xy_px = lateral / people[..., 2:] * focal + image_centre(*SIZE)
-    confidence, scores = np.tile(given.astype(float), (len(people), 1)), np.ones(len(people))
-    return KeypointImage("", *SIZE, xy_px, confidence, scores, np.zeros((len(people), 4)))
+def lift(
+    estimator: Estimator,
+    shots: list[Footage],
+    skeleton: Skeleton,
+    known: bool,
+    sequence: bool,
+    keep_outside: bool,
+) -> list[Result]:
+    """Shots in which nobody can be seen are left out."""
+    seen = [(shot, given_joints(shot, skeleton, keep_outside)) for shot in shots]
+    seen = [(shot, given) for shot, given in seen if given.any()]
+    images = [list(keypoints(*pair, estimator.skeleton, known)) for pair in seen]
+    intrinsics = (1000.0, 1000.0, *image_centre(2400, 2400)) if known else None
+    if sequence:
+        frames = [estimator.lift(x, intrinsics=intrinsics, sequence=True).frames for x in images]
+    else:
+        scene = estimator.lift([image for [image] in images], intrinsics=intrinsics)
+        frames = [(frame,) for frame in scene.frames]
+    return [Result(*pair, own) for pair, own in zip(seen, frames, strict=True)]
+
+
+def given_joints(shot: Footage, skeleton: Skeleton, keep_outside: bool) -> np.ndarray:
+    inside = np.all((shot.xy_px >= 0) & (shot.xy_px < shot.size_px), axis=-1)
+    given = (shot.confidence > 0) & np.isin(MP3D.joints, skeleton.joints) & (inside | keep_outside)
+    return given & (given.sum(axis=-1, keepdims=True) >= FEWEST_JOINTS)
+
+
+def keypoints(
+    shot: Footage, given: np.ndarray, skeleton: Skeleton, known: bool
+) -> Iterator[KeypointImage]:
+    size, xy_px = shot.size_px, shot.xy_px
+    if known:  # A call takes one camera, so all shots are moved onto one canvas.
+        size = 2400, 2400
+        xy_px = (xy_px - image_centre(*shot.size_px)) * 1000 / shot.focal_px + image_centre(*size)
+    for xy, confidence in zip(xy_px, shot.confidence * given, strict=True):
+        xy, confidence = xy[confidence.any(axis=-1)], confidence[confidence.any(axis=-1)]
+        shown = np.where(confidence[..., None] > 0, xy, np.nan)
+        boxes = np.c_[np.nanmin(shown, axis=1), np.nanmax(shown, axis=1)]
+        joints = (skeleton.take_from(MP3D, x, axis=1) for x in (np.nan_to_num(shown), confidence))
+        yield KeypointImage("", *size, *joints, np.ones(len(xy)), boxes)
+
+
+def report_lens(results: list[Result]) -> None:
+    shots, cameras = [r.footage for r in results], [r.frames[0].camera for r in results]
+    true = np.array([shot.focal_px for shot in shots])
+    found, sd = np.array([(camera.fx, camera.focal_sd) for camera in cameras]).T
+    assumed = np.array([focal_from_fov(ASSUMED_FOV_DEG, *shot.size_px) for shot in shots])
+    fov = np.array([fov_from_focal(shot.focal_px, *shot.size_px) for shot in shots])
+    rows = {"lens": fov > 0} | {f"  {a}-{b}°": (fov >= a) & (fov < b) for a, b in BANDS_DEG}
+    for name, chosen in rows.items():
+        always = np.median(np.abs(np.log(assumed / true))[chosen]) if chosen.any() else np.nan
+        note = f"always 60°: {always:.3f}"
+        print_row(name, np.log(found / true)[chosen], (sd / found)[chosen], note)
+
+
+def report_depth(results: list[Result]) -> None:
+    people, in_order = [], []
+    for footage, given, frames in results:
+        sizes = np.ones(given.shape[1]) if footage.sizes is None else footage.sizes
+        for joints_m, seen, frame in zip(footage.joints_m, given, frames, strict=True):
+            here = seen.any(axis=-1)
+            true = joints_m[here, PELVIS, 2]
+            found = np.array([person.joints_camera[PELVIS, 2] for person in frame.people])
+            sd = np.array([person.depth_sd for person in frame.people])
+            kinds = seated(joints_m[here]), ~seen[here][:, ANKLES].any(axis=-1), sizes[here] < 0.8
+            people.append(np.column_stack([np.log(found / true), sd / found, *kinds]))
+            in_order += list((found[:, None] > found)[true[:, None] - true > APART_M])
+    error, sd, *kinds = np.concatenate(people).T
+    note = f"order: {np.mean(in_order):.1%} of {len(in_order)} pairs"
+    print_row("depth", error, sd, note)
+    for name, chosen in zip(("seated", "cut off", "small children"), kinds, strict=True):
+        print_row(f"  {name}", error[chosen > 0], sd[chosen > 0])
+
+
+def seated(joints_m: np.ndarray) -> np.ndarray:
+    """Both hips and both knees are well bent, so it includes those who crouch."""
+    chain = joints_m[:, np.array([[NECK, NECK], HIPS, KNEES, ANKLES])]
+    bones = np.diff(chain, axis=1)
+    bones /= np.linalg.norm(bones, axis=-1, keepdims=True)
+    return np.all(np.sum(bones[:, 1:] * bones[:, :-1], axis=-1) < np.cos(np.pi / 4), axis=(1, 2))
+
+
+def print_row(name: str, error: np.ndarray, sd: np.ndarray, note: str = "") -> None:
+    if not len(error):
+        return
+    miss, reach = np.abs(error), NINETY_PERCENT * sd
+    best_constant = np.quantile(miss, 0.9, method="inverted_cdf")
+    print(
+        f"  {name:16} n {len(error):5}  median |ln| {np.median(miss):.3f}  "
+        f"bias {np.median(error):+.3f}  holds {np.mean(miss <= reach):4.0%}  "
+        f"score {interval_score(miss, reach):.3f} "
+        f"(constant {interval_score(miss, best_constant):.3f})  {note}".rstrip()
+    )
+
+
+def interval_score(miss: np.ndarray, reach: np.ndarray) -> float:
+    """Gneiting and Raftery's, at 90%: the width, plus 20 times what is missed. Lower is better."""
+    return float(np.mean(2 * reach + 20 * np.maximum(miss - reach, 0)))
 
 
 if __name__ == "__main__":
