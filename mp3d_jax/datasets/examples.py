@@ -24,7 +24,7 @@ class Photo:
     """The area that COCO's keypoint similarity is scaled by."""
     crowd: Bool[np.ndarray, " person"]
     joints_camera_m: Float[np.ndarray, "person joint 3"] | None = None
-    """Of 3D datasets. Every joint has one, even outside the image."""
+    """Of 3D datasets, even outside the image. NaN for a joint that Panoptic lacks."""
     intrinsics_px: Float[np.ndarray, "4"] | None = None
     """Of 3D datasets: fx, fy, cx, cy. `joints_px` has the lens's distortion too."""
 

@@ -3,29 +3,46 @@
 import abc
 import contextlib
 import dataclasses
-import io
-import struct
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, UInt8
 from PIL import Image
-from scipy.io.matlab import MatReadError
 
 from mp3d_jax.datasets.examples import Photo
+from mp3d_jax.datasets.labelling import FEWEST_JOINTS, boxes_around, in_image, photo_of, shrunk
+from mp3d_jax.datasets.published import require
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.io.files import file_error, reading
+from mp3d_jax.io.files import file_error
 from mp3d_jax.io.video import read_video
 
-_FEWEST_JOINTS = 8  # With fewer, the person has walked out of the picture.
-_BOX_ROOM = 0.06
-_BODY_SHARE_OF_BOX = 0.53
-_JPEG_QUALITY = 92
-_DAMAGE = (ValueError, LookupError, TypeError, SyntaxError, EOFError, OSError)
+
+def video_frames(
+    video: Path, size_px: tuple[int, int], numbers: Sequence[int]
+) -> Iterator[UInt8[np.ndarray, "_height _width 3"]]:
+    """The frames of these numbers, from 0. Some published videos end before their labels do."""
+    wanted = set(numbers)
+    with contextlib.closing(read_video(str(video))) as frames:
+        for number, (_, pixels) in zip(range(max(wanted, default=-1) + 1), frames, strict=False):
+            check_size(video, pixels, size_px)
+            if number in wanted:
+                yield pixels
+
+
+def check_size(
+    path: Path, pixels: UInt8[np.ndarray, "height width 3"], size_px: tuple[int, int]
+) -> None:
+    height, width = pixels.shape[:2]
+    # Not exact: Human3.6M has two more rows of pixels for some subjects.
+    if not np.allclose((width, height), size_px, rtol=0.005):
+        raise file_error(
+            path,
+            f"is {width}x{height}, but its labels are for {size_px[0]}x{size_px[1]}. "
+            "Give it as it was published.",
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,34 +59,13 @@ class Take:
     joints_camera_m: Float[np.ndarray, "frame joint 3"]
 
     def in_image(self) -> Bool[np.ndarray, "frame joint"]:
-        last = np.array(self.size_px) - 0.5
-        inside = np.all((self.joints_px >= -0.5) & (self.joints_px <= last), axis=-1)
-        return inside & (self.joints_camera_m[..., 2] > 0)
+        return in_image(self.joints_px, self.size_px) & (self.joints_camera_m[..., 2] > 0)
 
     def boxes_xyxy_px(self) -> Float[np.ndarray, "frame 4"]:
-        """Roughly what a detector would give, with room for hands and feet."""
-        low, high = self.joints_px.min(axis=1), self.joints_px.max(axis=1)
-        room = _BOX_ROOM * np.max(high - low, axis=-1, keepdims=True)
-        corners = np.clip([low - room, high + room], -0.5, np.array(self.size_px) - 0.5)
-        return np.concatenate(corners, axis=-1)
+        return boxes_around(self.joints_px, np.ones(self.joints_px.shape[:2], bool), self.size_px)
 
     def pixels(self) -> Iterator[UInt8[np.ndarray, "_height _width 3"]]:
-        """The labelled frames. Some published videos end before their labels do."""
-        wanted = set(self.numbers.tolist())
-        with contextlib.closing(read_video(str(self.video))) as frames:
-            for number, (_, pixels) in zip(
-                range(max(wanted, default=-1) + 1), frames, strict=False
-            ):
-                height, width = pixels.shape[:2]
-                # Not exact: Human3.6M has two more rows of pixels for some subjects.
-                if not np.allclose((width, height), self.size_px, rtol=0.005):
-                    raise file_error(
-                        self.video,
-                        f"is {width}x{height}, but its labels are for {self.size_px[0]}x"
-                        f"{self.size_px[1]}. Give the video as it was published.",
-                    )
-                if number in wanted:
-                    yield pixels
+        return video_frames(self.video, self.size_px, self.numbers.tolist())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,23 +110,10 @@ class Footage(abc.ABC):
             yield from self._photos(take)
 
     def require(self, paths: list[Path]) -> list[Path]:
-        for path in paths:
-            if not path.is_file():
-                raise file_error(path, f"is missing. Set --data, or get it from {self.SOURCE}.")
-        return paths
-
-    @contextlib.contextmanager
-    def _parsing(self, path: Path) -> Iterator[None]:
-        with reading(self.require([path])[0]):
-            path.open("rb").close()
-        try:
-            yield
-        except (*_DAMAGE, MatReadError, struct.error, zlib.error) as error:
-            problem = f"is damaged, or not as published ({error}). Get it again from {self.SOURCE}."
-            raise file_error(path, problem) from error
+        return [require(path, self.SOURCE) for path in paths]
 
     def _thinned(self, take: Take) -> Take:
-        kept = (take.numbers % self.stride == 0) & (take.in_image().sum(axis=-1) >= _FEWEST_JOINTS)
+        kept = (take.numbers % self.stride == 0) & (take.in_image().sum(axis=-1) >= FEWEST_JOINTS)
         for joints in (take.joints_px, take.joints_camera_m):
             kept &= np.isfinite(joints).all(axis=(1, 2))
         return dataclasses.replace(
@@ -141,28 +124,8 @@ class Footage(abc.ABC):
         )
 
     def _photos(self, take: Take) -> Iterator[Photo]:
-        boxes, labelled = take.boxes_xyxy_px(), take.in_image()
         for i, pixels in enumerate(take.pixels()):
-            image, encoded = Image.fromarray(pixels), io.BytesIO()
-            image.thumbnail((self.longest_side_px,) * 2, Image.Resampling.BILINEAR)
-            image.save(encoded, "JPEG", quality=_JPEG_QUALITY)
-            scale = np.divide(image.size, pixels.shape[1::-1])
-            low, high = _scaled(boxes[i].reshape(2, 2), scale)
-            focal, centre = take.intrinsics_px.reshape(2, 2)
-            yield Photo(
-                name=f"{take.name}/{take.numbers[i]:06d}",
-                encoded=encoded.getvalue(),
-                boxes_xyxy_px=np.r_[low, high][None],
-                joints_px=_scaled(take.joints_px[i, None], scale),
-                labelled=labelled[i, None],
-                area_px=np.array([_BODY_SHARE_OF_BOX * np.prod(high - low)], np.float32),
-                crowd=np.zeros(1, bool),
-                joints_camera_m=take.joints_camera_m[i, None],
-                intrinsics_px=np.r_[focal * scale, _scaled(centre, scale)].astype(np.float32),
-            )
-
-
-def _scaled(
-    xy_px: Float[np.ndarray, "*point 2"], scale: Float[np.ndarray, "2"]
-) -> Float[np.ndarray, "*point 2"]:
-    return ((xy_px + 0.5) * scale - 0.5).astype(np.float32)
+            name, camera_m = f"{take.name}/{take.numbers[i]:06d}", take.joints_camera_m[i, None]
+            labels = take.joints_px[i, None], camera_m[..., 2] > 0, camera_m, take.intrinsics_px
+            photo = photo_of(name, b"", take.size_px, *labels)
+            yield shrunk(photo, self.longest_side_px, Image.fromarray(pixels))

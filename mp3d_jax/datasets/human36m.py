@@ -12,6 +12,7 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
 from mp3d_jax.datasets.footage import Footage, Take
+from mp3d_jax.datasets.published import parsing
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import H36M, Skeleton
 
@@ -67,7 +68,7 @@ class Human36m(Footage):
     def cameras(self, root: Path, subject: int) -> list[Camera]:
         """They were moved between subjects."""
         path, count = root / self.folder / _METADATA, len(_SIZES_PX)
-        with self._parsing(path):
+        with parsing(path, self.SOURCE):
             text = ElementTree.parse(path).findtext("w0", "")
             numbers = np.array(text.strip().strip("[]").split(), float)
             places = numbers[: -9 * count].reshape(count, _SUBJECTS, 6)[:, subject - 1]
@@ -81,7 +82,7 @@ class Human36m(Footage):
 
     def _pose_files(self, root: Path, subject: int) -> list[Path]:
         path = root / self.folder / _METADATA
-        with self._parsing(path):
+        with parsing(path, self.SOURCE):
             rows = ElementTree.parse(path).findall("mapping/tr")
             header, *table = ([cell.text or "" for cell in row] for row in rows)
             # The last rows are not performances, and have no action's number.
@@ -96,7 +97,7 @@ class Human36m(Footage):
         for subject in self.subjects:
             cameras = self.cameras(root, subject)
             for path in self._pose_files(root, subject):
-                with self._parsing(path):
+                with parsing(path, self.SOURCE):
                     stored_mm = np.asarray(cdflib.CDF(path).varget("Pose"), float)
                     world_m = stored_mm.reshape(-1, _STORED_JOINTS, 3)[:, _AS_H36M] / 1000
                 for camera in cameras:

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.io
 
 from mp3d_jax.datasets.footage import Footage, Take
+from mp3d_jax.datasets.published import parsing
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import MUPOTS, Skeleton
 
@@ -40,10 +41,10 @@ class MpiInf3dhp(Footage):
     def _whole_takes(self, root: Path) -> Iterator[Take]:
         for sequence in self._sequences():
             folder = root / self.folder / sequence
-            with self._parsing(folder / _CALIBRATION):
-                blocks = _camera_blocks((folder / _CALIBRATION).read_text())
+            with parsing(folder / _CALIBRATION, self.SOURCE):
+                blocks = _camera_blocks((folder / _CALIBRATION).read_text("utf-8-sig"))
                 lenses = [_lens(blocks[camera]) for camera in self.cameras]
-            with self._parsing(folder / _LABELS), (folder / _LABELS).open("rb") as file:
+            with parsing(folder / _LABELS, self.SOURCE), (folder / _LABELS).open("rb") as file:
                 stored = scipy.io.loadmat(file, variable_names=["annot2", "annot3"])
                 labels = [_joints(stored, camera) for camera in self.cameras]
             for camera, lens, joints in zip(self.cameras, lenses, labels, strict=True):

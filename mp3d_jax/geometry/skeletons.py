@@ -96,6 +96,20 @@ LSP = Skeleton(
         "head_top",
     )
 )
+MPII = Skeleton((*LSP.joints[:6], "pelvis", "thorax", "neck", "head_top", *LSP.joints[6:12]))
+"""LIP's too. The thorax is midway between the shoulders, and so below our neck."""
+PANOPTIC = Skeleton(
+    (
+        "thorax",
+        "nose",
+        "pelvis",
+        *_chain("left", *_ARM, *_LEG),
+        *_chain("right", *_ARM, *_LEG),
+        *_chain("left", "eye", "ear"),
+        *_chain("right", "eye", "ear"),
+    )
+)
+"""Its authors call the thorax the neck, but it is midway between the shoulders."""
 MUPOTS = Skeleton(
     (
         "head_top",
