@@ -41,13 +41,51 @@ class _Options:
     """Leave out people who score lower. By default predict drops the doubtful, and lift nobody."""
     sequence: bool = False
     """The images are frames of one camera, as a video's always are."""
+    smooth: Annotated[str, tyro.conf.arg(metavar="auto|off|HZ")] = "auto"
+    """How to smooth videos and sequences: by their noise, not at all, or with this cut-off."""
+    capture_fps: Annotated[float | None, tyro.conf.arg(metavar="FPS")] = None
+    """The rate at which slow motion or a sequence was shot. Otherwise the timestamps', or 30."""
+    height: Annotated[
+        tyro.conf.UseAppendAction[tuple[str, ...]],
+        tyro.conf.arg(metavar="[ID=]METRES", help_behavior_hint="(repeatable)"),
+    ] = ()
+    """Everyone's height, as in 1.75, or one person's, as in 2=1.1."""
     no_pictures: bool = False
     """Write poses.json alone."""
 
     def settings(self) -> dict:
         intrinsics = None if self.intrinsics == _NO_INTRINSICS else self.intrinsics
-        settings = {"intrinsics": intrinsics, "fov": self.fov, "sequence": self.sequence}
+        settings = {
+            "intrinsics": intrinsics,
+            "fov": self.fov,
+            "sequence": self.sequence,
+            "smooth": _number(self.smooth),
+            "capture_fps": self.capture_fps,
+            "height": _heights(self.height),
+        }
         return settings if self.min_score is None else settings | {"min_score": self.min_score}
+
+
+def _number(text: str) -> float | str:
+    """Any other text is passed on, to be judged with the numbers."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _heights(texts: tuple[str, ...]) -> dict[int | None, float]:
+    heights: dict[int | None, float] = {}
+    for text in texts:
+        who, equals, metres = text.rpartition("=")
+        try:
+            person, height = int(who) if equals else None, float(metres)
+        except ValueError:
+            problem = "give metres, as in 1.75, or an id and metres, as in 2=1.1"
+            raise Mp3dError(f"--height is {text!r}; {problem}.") from None
+        if heights.setdefault(person, height) is not height:
+            raise Mp3dError(f"--height is given twice for {f'id {who}' if equals else 'everyone'}.")
+    return heights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +107,7 @@ class Predict(_Options):
 
 @dataclasses.dataclass(frozen=True)
 class Lift(_Options):
-    """Lift and place 2D keypoints from any other tool, given in COCO's layout."""
+    """Lift and place 2D keypoints from any other tool, in COCO's layout, or redo a poses.json."""
 
     keypoints: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="KEYPOINTS.json")]
 

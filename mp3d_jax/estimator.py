@@ -1,6 +1,5 @@
 """The Python interface: photos, videos or 2D keypoints in, a `Scene` out."""
 
-import collections
 import dataclasses
 import functools
 import itertools
@@ -12,14 +11,22 @@ import jax
 import numpy as np
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.io.keypoints import KeypointImage, read_keypoints
+from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.io.files import read_json
+from mp3d_jax.io.keypoints import KeypointImage, parse_keypoints
 from mp3d_jax.io.media import as_rgb, read_media
-from mp3d_jax.pipeline.assembly import Origin, assemble
+from mp3d_jax.io.poses_json import is_scene, parse_scene
+from mp3d_jax.io.results import shots_of
+from mp3d_jax.io.spool import Spool
+from mp3d_jax.pipeline.assembly import assemble
 from mp3d_jax.pipeline.lens import Lens
 from mp3d_jax.pipeline.lifting import Lifting
+from mp3d_jax.pipeline.origins import Origin, from_saved
 from mp3d_jax.pipeline.person_boxes import BoxFinder
+from mp3d_jax.pipeline.settings import Heights, Settings
 from mp3d_jax.pipeline.sightings import Sightings
 from mp3d_jax.pipeline.top_down import TopDown
+from mp3d_jax.pipeline.watching import watched
 from mp3d_jax.pipeline.whole_image import WholeImage
 from mp3d_jax.runtime import compute_dtype, enable_compilation_cache
 from mp3d_jax.scene import Scene
@@ -30,6 +37,7 @@ from mp3d_jax.weights.parts import load_crop_network, load_detector, load_lifter
 
 PathLike = str | os.PathLike[str]
 OnError = Callable[[Mp3dError], None]
+_Images = list[tuple[Origin, Sightings]]
 
 MIN_SCORE = 0.25
 
@@ -64,6 +72,9 @@ class Estimator:
         fov: float | None = None,
         min_score: float = MIN_SCORE,
         sequence: bool = False,
+        smooth: float | str = "auto",
+        capture_fps: float | None = None,
+        height: Heights = None,
         on_error: OnError | None = None,
         progress: Callable[[], None] | None = None,
     ) -> Scene:
@@ -72,54 +83,96 @@ class Estimator:
         Args:
             inputs: A photo, folder or video by path, an RGB array or a PIL image; or a list of
                 paths, or of images; or an array [frame, height, width, 3]. The scene keeps a
-                copy of each image, to draw it; a video is better given by path.
+                copy of each image, to draw it: for a sequence, in a temporary file.
             intrinsics: fx, fy, cx, cy in pixels of the upright image.
             fov: Instead, the angle in degrees that the longer side spans.
             min_score: People who score lower are left out.
             sequence: Photos or arrays are the frames of one camera, as a video always is.
-            on_error: Is told of each unreadable file, and the rest go on. Otherwise it raises.
+            smooth: For videos and sequences: "auto", "off", or a cut-off in Hz.
+            capture_fps: The rate at which the frames were taken, for slow motion and sequences.
+            height: Everyone's in metres, or a mapping from ids, where None stands for the rest.
+            on_error: Is told of each unreadable file or idle option, and the rest go on.
+                Otherwise it raises.
             progress: Is called after each image.
         """
-        lens = Lens(intrinsics, fov)
+        lens, settings = Lens(intrinsics, fov), Settings(smooth, capture_fps, height)
         _check_score(min_score)
-        origins: collections.deque[Origin] = collections.deque()
-
-        def pixels() -> Iterator[np.ndarray]:
-            for origin, image in _read(inputs, sequence, on_error):
-                origins.append(origin)
-                yield image
-
+        find, spool = functools.partial(self._find, min_score=min_score), Spool()
         images = []
-        for people in self._find(pixels(), min_score):
-            images.append((origins.popleft(), people))
+        for image in watched(
+            _read(inputs, sequence, on_error, spool), find, self.skeleton, sequence
+        ):
+            images.append(image)
             if progress:
                 progress()
-        return assemble(images, lens, self._lifting)
+        for i, pixels in enumerate(spool.images()):
+            images[i] = dataclasses.replace(images[i][0], pixels=pixels), images[i][1]
+        return self._assemble(images, lens, settings, on_error)
 
     def lift(
         self,
-        keypoints: PathLike | Sequence[KeypointImage],
+        keypoints: PathLike | Scene | Sequence[KeypointImage],
         *,
         intrinsics: Sequence[float] | None = None,
         fov: float | None = None,
         min_score: float = 0.0,
         sequence: bool = False,
+        smooth: float | str = "auto",
+        capture_fps: float | None = None,
+        height: Heights = None,
     ) -> Scene:
-        """Like `predict`, from a file of 2D keypoints in COCO's layout. It needs no download."""
-        lens = Lens(intrinsics, fov)
+        """Like `predict`, from a file of 2D keypoints in COCO's layout. It needs no download.
+
+        Given a `Scene` or a `poses.json`, it starts again from that one's 2D joints, and keeps its
+        sources, times, ids and known cameras.
+        """
+        lens, settings = Lens(intrinsics, fov), Settings(smooth, capture_fps, height)
         _check_score(min_score)
         if isinstance(keypoints, str | os.PathLike):
-            keypoints = read_keypoints(keypoints, self.skeleton)
-        elif not all(isinstance(image, KeypointImage) for image in keypoints):
+            keypoints = _read_file(keypoints, self.skeleton)
+        if isinstance(keypoints, Scene):
+            return self._assemble(self._saved(keypoints, min_score, sequence), lens, settings)
+        if not all(isinstance(image, KeypointImage) for image in keypoints):
             raise Mp3dError("lift takes the path of a JSON file. Save the keypoints to one.")
-        origins = list(_numbered(((k.source, (k.width, k.height)) for k in keypoints), sequence))
+        named = _numbered(((k.source, (k.width, k.height)) for k in keypoints), sequence)
+        origins = [dataclasses.replace(origin, given=True) for origin in named]
         people = [
             Sightings(k.boxes_xyxy_px, k.scores, k.xy_px, k.confidence).take(
                 np.flatnonzero(k.scores >= min_score)
             )
             for k in keypoints
         ]
-        return assemble(list(zip(origins, people, strict=True)), lens, self._lifting)
+        return self._assemble(list(zip(origins, people, strict=True)), lens, settings)
+
+    def _saved(self, scene: Scene, min_score: float, sequence: bool) -> _Images:
+        shots, skeleton = shots_of(scene.frames), Skeleton(scene.joints)
+        if not set(scene.joints) & set(self.skeleton.joints):
+            raise Mp3dError(
+                "The model knows none of the saved joints. Give the one that found them."
+            )
+        images = [
+            (origin, people.renamed(skeleton, self.skeleton))
+            for origin, people in from_saved(shots, skeleton, min_score)
+        ]
+        if sequence and len(shots) == len(images) > 1:
+            # The ids of separate photos only number their people, so they are assigned anew.
+            joined = _numbered(((origin.source, origin.size_px) for origin, _ in images), True)
+            return [
+                (dataclasses.replace(origin, shot=0, index=new.index, ids=None), people)
+                for (origin, people), new in zip(images, joined, strict=True)
+            ]
+        return images
+
+    def _assemble(
+        self, images: _Images, lens: Lens, settings: Settings, on_error: OnError | None = None
+    ) -> Scene:
+        scene = assemble(images, lens, settings, self._lifting)
+        ids = {person.id for frame in scene.frames for person in frame.people}
+        if images and (error := settings.unused(ids, max(map(len, shots_of(scene.frames))))):
+            if on_error is None:
+                raise error
+            on_error(error)
+        return scene
 
     def _find(self, images: Iterator[np.ndarray], min_score: float) -> Iterator[Sightings]:
         # A mistyped path should be reported at once, not after a download.
@@ -148,8 +201,15 @@ def _check_score(min_score: float) -> None:
         raise Mp3dError(f"The minimum score is {min_score}; give a number from 0 to 1.")
 
 
+def _read_file(path: PathLike, skeleton: Skeleton) -> Scene | list[KeypointImage]:
+    document = read_json(path)
+    if is_scene(document):
+        return parse_scene(document, path)
+    return parse_keypoints(document, path, skeleton)
+
+
 def _read(
-    inputs: Any, sequence: bool, on_error: OnError | None
+    inputs: Any, sequence: bool, on_error: OnError | None, spool: Spool
 ) -> Iterator[tuple[Origin, np.ndarray]]:
     several = isinstance(inputs, Iterable) and getattr(inputs, "ndim", 4) >= 4
     items = iter(inputs if several and not isinstance(inputs, str | bytes) else [inputs])
@@ -158,14 +218,16 @@ def _read(
     items = map(functools.partial(_checked, as_paths=as_paths), itertools.chain(first, items))
     if as_paths:
         for p in read_media(list(items), sequence=sequence, on_error=on_error):
-            origin = Origin(p.source, _size(p.pixels), p.shot, p.index, p.time, p.exif_focal_px)
-            yield origin, p.pixels
+            size = _size(p.pixels)
+            yield Origin(p.source, size, p.shot, p.index, p.time, p.exif_focal_px), p.pixels
     else:
-        # Copied, because a camera's reader may fill one buffer again and again.
-        arrays, again = itertools.tee(as_rgb(item).copy() for item in items)
-        names = ((f"array_{i}", _size(array)) for i, array in enumerate(again))
-        for origin, array in zip(_numbered(names, sequence), arrays, strict=True):
-            yield dataclasses.replace(origin, pixels=array), array
+        origin = None
+        for i, item in enumerate(items):
+            array = as_rgb(item).copy()  # A camera's reader may fill one buffer again and again.
+            origin = _next_origin(origin, f"array_{i}", _size(array), sequence)
+            if sequence:
+                spool.add(array)
+            yield origin if sequence else dataclasses.replace(origin, pixels=array), array
 
 
 def _checked(item: Any, as_paths: bool) -> Any:
@@ -182,12 +244,19 @@ def _size(pixels: np.ndarray) -> tuple[int, int]:
 
 def _numbered(images: Iterable[tuple[str, tuple[int, int]]], sequence: bool) -> Iterator[Origin]:
     """Named images of known size, as one shot or as one each."""
-    first_size = None
-    for i, (source, size) in enumerate(images):
-        first_size = first_size or size
-        if sequence and size != first_size:
-            raise Mp3dError(
-                f"{source} is {size[0]}x{size[1]}, unlike the frames before it. "
-                "The frames of a sequence must have one size."
-            )
-        yield Origin(source, size, shot=0, index=i) if sequence else Origin(source, size, shot=i)
+    origin = None
+    for source, size in images:
+        yield (origin := _next_origin(origin, source, size, sequence))
+
+
+def _next_origin(last: Origin | None, source: str, size: tuple[int, int], sequence: bool) -> Origin:
+    if last is None:
+        return Origin(source, size, shot=0)
+    if not sequence:
+        return Origin(source, size, last.shot + 1)
+    if size != last.size_px:
+        raise Mp3dError(
+            f"{source} is {size[0]}x{size[1]}, unlike the frames before it. "
+            "The frames of a sequence must have one size."
+        )
+    return Origin(source, size, last.shot, last.index + 1)

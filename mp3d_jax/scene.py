@@ -25,6 +25,15 @@ class Camera:
     """Standard deviation of the focal length, in pixels."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Floor:
+    """A point p of the camera's frame lies `up` · p + `camera_height` metres above it."""
+
+    up: tuple[float, float, float]
+    """Its unit normal."""
+    camera_height: float
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Person:
     id: int
@@ -39,6 +48,12 @@ class Person:
     """0 for a joint that was inferred, not seen."""
     depth_sd: float
     """Standard deviation of the person's depth, in metres."""
+    height: float | None = dataclasses.field(default=None, kw_only=True)
+    """The standing height in metres that they were given, the same through a shot."""
+    joints_detected: Float[np.ndarray, "joint 2"] | None = dataclasses.field(
+        default=None, kw_only=True
+    )
+    """Where `joints_image` was smoothed: the pixels before that, NaN for a joint not seen."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -51,6 +66,10 @@ class Frame:
     people: tuple[Person, ...]
     pixels: UInt8[np.ndarray, "height width 3"] | None = dataclasses.field(default=None, repr=False)
     """Kept only for an image that was passed as an array, since no file could give it again."""
+    floor: Floor | None = dataclasses.field(default=None, kw_only=True)
+    """None where nobody was seen to stand on one."""
+    still: bool = dataclasses.field(default=False, kw_only=True)
+    """Whether the background shows that the camera stood still through the shot."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -45,7 +45,12 @@ def read_keypoints(path: str | os.PathLike[str], skeleton: Skeleton) -> list[Key
 
     Crowd regions yield nobody. An annotation with no given joint yields a person of score 0.
     """
-    document = read_json(path)
+    return parse_keypoints(read_json(path), path, skeleton)
+
+
+def parse_keypoints(
+    document: Any, path: str | os.PathLike[str], skeleton: Skeleton
+) -> list[KeypointImage]:
     try:
         return _parse(document, skeleton)
     except Mp3dError as error:

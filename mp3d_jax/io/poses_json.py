@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from mp3d_jax.io.files import file_error, read_json, replacing
-from mp3d_jax.scene import Camera, Frame, Person, Scene
+from mp3d_jax.scene import Camera, Floor, Frame, Person, Scene
 
 FORMAT = "mp3d-scene"
 VERSION = 1
@@ -34,8 +34,15 @@ def write_scene(scene: Scene, path: str | os.PathLike[str]) -> None:
 
 def read_scene(path: str | os.PathLike[str]) -> Scene:
     """Read a `poses.json`. Fields that this version does not know are passed over."""
-    document = read_json(path)
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
+    return parse_scene(read_json(path), path)
+
+
+def is_scene(document: Any) -> bool:
+    return isinstance(document, dict) and document.get("format") == FORMAT
+
+
+def parse_scene(document: Any, path: str | os.PathLike[str]) -> Scene:
+    if not is_scene(document):
         raise file_error(path, f"is not in the {FORMAT} format. Give a poses.json from mp3d.")
     if (version := document.get("version")) != VERSION:
         raise file_error(path, f"has version {version!r}, not {VERSION}. Upgrade mp3d_jax.")
@@ -54,6 +61,9 @@ def _frame_text(frame: Frame) -> str:
     }
     camera.update(width=int(frame.camera.width), height=int(frame.camera.height))
     place = {"source": frame.source, "index": int(frame.index), "time": _rounded(frame.time, 6)}
+    place["still"] = bool(frame.still)
+    if floor := frame.floor:
+        place["floor"] = {name: _rounded(value, 6) for name, value in vars(floor).items()}
     people = ",".join(_person_text(person, frame.camera) for person in frame.people)
     return (
         f'{{{_members(place, " ")},\n   "camera": {json.dumps(camera)},\n   "people": [{people}]}}'
@@ -72,6 +82,10 @@ def _person_text(person: Person, camera: Camera) -> str:
         "confidence": _rounded(confidence, 4),
         "depth_sd": _rounded(person.depth_sd, 6),
     }
+    if person.height is not None:
+        fields["height"] = _rounded(person.height, 4)
+    if person.joints_detected is not None:
+        fields["joints_detected"] = _rounded(person.joints_detected, 3)
     return "\n    {" + _members(fields, "\n     ") + "}"
 
 
@@ -102,6 +116,7 @@ def _frame(fields: dict[str, Any], joints: int) -> Frame:
         source=str(fields["source"]),
         index=int(fields["index"]),
         time=None if fields["time"] is None else float(fields["time"]),
+        still=fields.get("still") is True,
         camera=Camera(
             width=int(camera["width"]),
             height=int(camera["height"]),
@@ -109,18 +124,27 @@ def _frame(fields: dict[str, Any], joints: int) -> Frame:
             **{name: _float(camera[name]) for name in ("fx", "fy", "cx", "cy", "focal_sd")},
         ),
         people=tuple(_person(person, joints) for person in fields["people"]),
+        floor=None if fields.get("floor") is None else _floor(fields["floor"]),
     )
 
 
+def _floor(fields: dict[str, Any]) -> Floor:
+    x, y, z = map(float, fields["up"])
+    return Floor((x, y, z), float(fields["camera_height"]))
+
+
 def _person(fields: dict[str, Any], joints: int) -> Person:
+    detected = fields.get("joints_detected")
     return Person(
         id=int(fields["id"]),
         score=_float(fields["score"]),
         box=np.array(fields["box"], float).reshape(4),
         joints_image=np.array(fields["joints_image"], float).reshape(joints, 2),
+        joints_detected=None if detected is None else np.array(detected, float).reshape(joints, 2),
         joints_camera=np.array(fields["joints_camera"], float).reshape(joints, 3),
         confidence=np.array(fields["confidence"], float).reshape(joints),
         depth_sd=_float(fields["depth_sd"]),
+        height=None if fields.get("height") is None else float(fields["height"]),
     )
 
 

@@ -53,7 +53,7 @@ def save_scene(
     if not pictures:
         return
     names = _Names(Path(folder) / PICTURES, sources)
-    for shot in _shots(scene.frames):
+    for shot in shots_of(scene.frames):
         images = _draw_shot(shot, Skeleton(scene.joints), progress)
         if _from_video(shot[0]):
             times_s = [float(frame.time or 0) for frame in shot]
@@ -97,7 +97,7 @@ def _from_video(frame: Frame) -> bool:
     return frame.time is not None and is_video(frame.source)
 
 
-def _shots(frames: Sequence[Frame]) -> list[list[Frame]]:
+def shots_of(frames: Sequence[Frame]) -> list[list[Frame]]:
     shots: list[list[Frame]] = []
     for frame in frames:
         if shots and _follows(frame, shots[-1][-1]):
@@ -109,7 +109,8 @@ def _shots(frames: Sequence[Frame]) -> list[list[Frame]]:
 
 def _follows(frame: Frame, previous: Frame) -> bool:
     either_is_video = _from_video(frame) or _from_video(previous)
-    return frame.index > previous.index and (frame.source == previous.source or not either_is_video)
+    same_file = frame.source == previous.source or not either_is_video
+    return same_file and frame.index > previous.index and frame.camera == previous.camera
 
 
 def _draw_shot(

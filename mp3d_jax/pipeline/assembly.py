@@ -6,39 +6,81 @@ import statistics
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from jaxtyping import Float
 
 from mp3d_jax.pipeline.lens import Lens
 from mp3d_jax.pipeline.lifting import Lifting, PlacedShot
+from mp3d_jax.pipeline.origins import Origin
+from mp3d_jax.pipeline.settings import Settings
 from mp3d_jax.pipeline.shots import Shot
 from mp3d_jax.pipeline.sightings import Sightings
-from mp3d_jax.scene import Frame, Person, Scene
+from mp3d_jax.pipeline.steadying import steadied, unswapped
+from mp3d_jax.scene import Camera, Frame, Person, Scene
 from mp3d_jax.tracking import assign_ids
+from mp3d_jax.tracking.colours import PARTS
+from mp3d_jax.tracking.filters import FEWEST_FRAMES
+from mp3d_jax.tracking.stillness import stood_still
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Origin:
-    """Where an image came from. Images of one `shot` come together and have one size."""
-
-    source: str
-    size_px: tuple[int, int]
-    shot: int
-    index: int = 0
-    time: float | None = None
-    exif_focal_px: float | None = None
-    pixels: np.ndarray | None = None
-
-
-def assemble(images: Sequence[tuple[Origin, Sightings]], lens: Lens, lifting: Lifting) -> Scene:
-    origins, shots = [], []
+def assemble(
+    images: Sequence[tuple[Origin, Sightings]], lens: Lens, settings: Settings, lifting: Lifting
+) -> Scene:
+    origins, clocks, shots = [], [], []
     for _, members in itertools.groupby(images, lambda image: image[0].shot):
         own, frames = zip(*members, strict=True)
-        exif = [origin.exif_focal_px for origin in own if origin.exif_focal_px]
-        width, height = own[0].size_px
-        camera = lens.camera(width, height, statistics.median(exif) if exif else None)
-        origins.append(own)
-        shots.append(Shot(camera, frames, _identities(own, frames)))
-    frames_by_shot = map(_frames, origins, shots, lifting(shots))
-    return Scene(lifting.skeleton.joints, tuple(itertools.chain.from_iterable(frames_by_shot)))
+        clock = settings.clock([origin.index for origin in own], [origin.time for origin in own])
+        ids = _identities(own, frames, clock)
+        heights_m = settings.heights_m(set(np.concatenate(ids).tolist()))
+        still = stood_still([origin.stayed for origin in own])
+        origins.append(_timed(own, settings.capture_fps))
+        clocks.append(clock)
+        shots.append(Shot(_camera(own, lens), frames, ids, heights_m, still))
+
+    smooth = settings.smooth != "off"
+    mended = [
+        unswapped(shot, clock, lifting.sighted) if smooth else shot
+        for shot, clock in zip(shots, clocks, strict=True)
+    ]
+    results: list[Frame] = []
+    for own, shot, clock, placed in zip(origins, shots, clocks, lifting(mended), strict=True):
+        if smooth and len(own) >= FEWEST_FRAMES:
+            placed = steadied(placed, shot, clock, lifting.skeleton, settings.hz)
+            results += map(_with_detections, _frames(own, shot, placed), shot.frames, own)
+        else:
+            results += _frames(own, shot, placed)
+    return Scene(lifting.skeleton.joints, tuple(results))
+
+
+def _camera(origins: Sequence[Origin], lens: Lens) -> Camera:
+    if origins[0].camera and lens.intrinsics is None and lens.fov_deg is None:
+        return origins[0].camera
+    exif = [origin.exif_focal_px for origin in origins if origin.exif_focal_px]
+    return lens.camera(*origins[0].size_px, statistics.median(exif) if exif else None)
+
+
+def _timed(origins: Sequence[Origin], capture_fps: float | None) -> Sequence[Origin]:
+    if capture_fps is None or len(origins) == 1 or origins[0].time is not None:
+        return origins
+    return [dataclasses.replace(origin, time=origin.index / capture_fps) for origin in origins]
+
+
+def _identities(
+    origins: Sequence[Origin], frames: Sequence[Sightings], clock: Float[np.ndarray, " frame"]
+) -> Sequence[np.ndarray]:
+    if kept := [origin.ids for origin in origins if origin.ids is not None]:
+        return kept
+    if len(origins) == 1:
+        return [np.arange(len(frames[0]))]
+    return assign_ids(
+        [frame.boxes_xyxy_px for frame in frames],
+        [frame.xy_px for frame in frames],
+        [frame.confidence for frame in frames],
+        clock,
+        [
+            np.zeros((len(frame), PARTS, 4)) if origin.colours is None else origin.colours
+            for origin, frame in zip(origins, frames, strict=True)
+        ],
+    )
 
 
 def _frames(origins: Sequence[Origin], shot: Shot, placed: PlacedShot) -> Iterator[Frame]:
@@ -57,16 +99,29 @@ def _frames(origins: Sequence[Origin], shot: Shot, placed: PlacedShot) -> Iterat
             for i in range(len(seen))
         )
         first += len(seen)
-        yield Frame(origin.source, origin.index, origin.time, placed.camera, people, origin.pixels)
+        yield Frame(
+            origin.source,
+            origin.index,
+            origin.time,
+            placed.camera,
+            people,
+            origin.pixels,
+            still=shot.still,
+        )
 
 
-def _identities(origins: Sequence[Origin], frames: Sequence[Sightings]) -> Sequence[np.ndarray]:
-    if len(origins) == 1:
-        return [np.arange(len(frames[0]))]
-    times = [origin.time for origin in origins if origin.time is not None]
-    return assign_ids(
-        [frame.boxes_xyxy_px for frame in frames],
-        [frame.xy_px for frame in frames],
-        [frame.confidence for frame in frames],
-        times or None,
-    )
+def _with_detections(frame: Frame, seen: Sightings, origin: Origin) -> Frame:
+    """Keeps the 2D joints that went in, so that a later run can start from them again."""
+    people = []
+    for person, xy_px, confidence in zip(frame.people, seen.xy_px, seen.confidence, strict=True):
+        # The joints that the lifter only reads come last.
+        xy_px, confidence = xy_px[: len(person.confidence)], confidence[: len(person.confidence)]
+        known = confidence[:, None] > 0
+        person = dataclasses.replace(
+            person,
+            confidence=confidence,
+            joints_image=np.where(known & origin.given, xy_px, person.joints_image),
+            joints_detected=None if origin.given else np.where(known, xy_px, np.nan),
+        )
+        people.append(person)
+    return dataclasses.replace(frame, people=tuple(people))

@@ -1,5 +1,7 @@
-"""Lasting identities for detections, by one optimal assignment per frame."""
+"""Lasting identities for detections, by one optimal assignment per frame and one per shot."""
 
+import dataclasses
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -7,13 +9,13 @@ from jaxtyping import Float, Int
 from scipy.optimize import linear_sum_assignment
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.tracking.track import People, Track
+from mp3d_jax.tracking.colours import PARTS
+from mp3d_jax.tracking.joining import rejoined
+from mp3d_jax.tracking.track import NEWCOMER_COST, People, Track
 
-_ASSUMED_FPS = 30.0
+ASSUMED_FPS = 30.0
 _MEMORY_S = 1.5
 _MEMORY_FRAMES = 2  # At under a frame a second, still outlast one missed detection.
-# Costs are negative log-likelihoods. Above this one, a newcomer is the better explanation.
-_NEWCOMER_COST = 4.0
 _ABSENCE_COST = 1.0
 _JOLT_COST = 4.0
 
@@ -23,54 +25,79 @@ def assign_ids(
     joints_image: Sequence[np.ndarray] | np.ndarray,
     confidence: Sequence[np.ndarray] | np.ndarray,
     times: Sequence[float] | np.ndarray | None = None,
+    colours: Sequence[np.ndarray] | np.ndarray | None = None,
 ) -> list[Int[np.ndarray, " _person"]]:
     """Give every detection of every frame an id, unique within its frame.
 
     Ids count from 0 in order of first appearance, and from left to right within a frame. They do
-    not depend on the order of a frame's detections, nor on later frames.
+    not depend on the order of a frame's detections.
 
     Args:
         boxes: Per frame, [person, 4] as (x0, y0, x1, y1).
         joints_image: Per frame, [person, joint, 2].
         confidence: Per frame, [person, joint]; 0 for a joint that was not seen.
         times: Of each frame in seconds; by default 30 frames a second.
+        colours: Per frame, what `body_colours` gives.
     """
-    seconds = np.arange(len(boxes)) / _ASSUMED_FPS if times is None else np.asarray(times, float)
+    seconds = np.arange(len(boxes)) / ASSUMED_FPS if times is None else np.asarray(times, float)
     lengths = [len(x) for x in (boxes, joints_image, confidence, seconds)]
     if len(set(lengths)) > 1:
         raise Mp3dError(
             f"expected as many frames of boxes, joints, confidence and times, received {lengths}"
         )
+    if colours is None:
+        colours = [np.zeros((len(frame), PARTS, 4)) for frame in boxes]
+    if [np.shape(frame) for frame in colours] != [(len(frame), PARTS, 4) for frame in boxes]:
+        raise Mp3dError(f"colours: expected [person, {PARTS}, 4] in each frame, or None")
     if not np.isfinite(seconds).all():
         raise Mp3dError("times: expected finite seconds for every frame, or None")
     # Containers sometimes carry a timestamp that steps back; time then stands still for a frame.
     seconds = np.cumsum(np.maximum(np.diff(seconds, prepend=seconds[:1]), 0))
 
+    found = {
+        frame: _sorted_people(boxes[frame], joints_image[frame], confidence[frame], colours[frame])
+        for frame in range(len(boxes))
+        if len(boxes[frame])
+    }
+    ids = [np.zeros(len(frame), int) for frame in boxes]
+    if found:
+        lasting = iter(_lasting_ids({frame: found[frame][0] for frame in found}, seconds))
+        for frame, (_, order) in found.items():
+            ids[frame][order] = [next(lasting) for _ in order]
+    return ids
+
+
+def _lasting_ids(
+    found: dict[int, People], seconds: Float[np.ndarray, " frame"]
+) -> Int[np.ndarray, " person"]:
+    """For the people of all frames, one after another."""
     tracks: list[Track] = []
-    next_id = 0
-    ids = []
-    for frame, time in enumerate(seconds):
-        ids.append(np.zeros(len(boxes[frame]), int))
-        if not len(boxes[frame]):
-            continue
-        people, order = _sorted_people(boxes[frame], joints_image[frame], confidence[frame])
+    identities = itertools.count()
+    ids, frames, steadied = [], [], []
+    jolts_px = np.zeros(2)
+    for frame, people in found.items():
+        time = seconds[frame]
         oldest = min(time - _MEMORY_S, seconds[max(frame - _MEMORY_FRAMES, 0)])
         tracks = [track for track in tracks if track.time >= oldest]
-        matches = _match(tracks, people, time, seconds[max(frame - 1, 0)])
-        for index, original in enumerate(order):
+        matches, jolt_px = _match(tracks, people, time, seconds[max(frame - 1, 0)])
+        jolts_px += jolt_px
+        steadied.append(dataclasses.replace(people, centre_px=people.centre_px - jolts_px))
+        for index in range(len(people.size_px)):
             if index in matches:
                 track = matches[index]
                 track.update(people, index, time)
             else:
-                track = Track(next_id, people, index, time)
+                track = Track(next(identities), people, index, time)
                 tracks.append(track)
-                next_id += 1
-            ids[frame][original] = track.identity
-    return ids
+            ids.append(track.identity)
+            frames.append(frame)
+    columns = zip(*(vars(people).values() for people in steadied), strict=True)
+    everyone = People(*map(np.concatenate, columns))
+    return rejoined(np.array(ids), np.array(frames), seconds[frames], everyone)
 
 
 def _sorted_people(
-    boxes: np.ndarray, joints_px: np.ndarray, confidence: np.ndarray
+    boxes: np.ndarray, joints_px: np.ndarray, confidence: np.ndarray, colours: np.ndarray
 ) -> tuple[People, Int[np.ndarray, " person"]]:
     """A frame's detections in an order of their own, so that ties always break the same way."""
     boxes, joints_px, confidence = (np.asarray(x, float) for x in (boxes, joints_px, confidence))
@@ -85,19 +112,20 @@ def _sorted_people(
     order = np.lexsort(np.hstack([boxes, joints_px.reshape(len(boxes), -1)]).T[::-1])
     low, high = boxes[order, :2], boxes[order, 2:]
     size_px = np.maximum((high - low).max(-1), 1)
-    return People((low + high) / 2, size_px, joints_px[order], seen[order]), order
+    looks = joints_px[order], seen[order], np.asarray(colours)[order]
+    return People((low + high) / 2, size_px, *looks), order
 
 
 def _match(
     tracks: list[Track], people: People, time: float, previous_time: float
-) -> dict[int, Track]:
-    """The track that each detection continues. Moves all tracks along if the camera jolted."""
+) -> tuple[dict[int, Track], Float[np.ndarray, "2"]]:
+    """The track that each detection continues, and the camera's jolt, by which all tracks move."""
     if not tracks:
-        return {}
+        return {}, np.zeros(2)
     offsets_px = np.stack([people.centre_px - track.predict(time)[0][0] for track in tracks])
     absent = np.array([track.time < previous_time for track in tracks])
     looks = np.stack([track.looks_cost(people, time) for track in tracks])
-    looks += _ABSENCE_COST * absent[:, None] - _NEWCOMER_COST
+    looks += _ABSENCE_COST * absent[:, None] - NEWCOMER_COST
 
     # A steady pan is part of each track's velocity, but a sudden one shifts everyone alike. Each
     # pairing of lookalikes proposes such a shift.
@@ -118,8 +146,11 @@ def _match(
     best = int(np.argmin(totals))
     for track in tracks:
         track.state_px[0] += shifts_px[best]
-    rows, columns, _ = options[best]
-    return {int(column): tracks[row] for row, column in zip(rows, columns, strict=True)}
+    # Doubt only ranks the tracks that want one detection. It keeps none from going on.
+    doubt = np.array([[track.doubt] for track in tracks])
+    rows, columns, _ = _assign(np.minimum(costs[best] + doubt - doubt.min(), costs[best] / 4))
+    matches = {int(column): tracks[row] for row, column in zip(rows, columns, strict=True)}
+    return matches, shifts_px[best]
 
 
 def _assign(

@@ -1,28 +1,37 @@
-"""One person's motion, size and pose so far, and how well a detection continues them."""
+"""One person's motion, size, pose and colours so far, and how well a detection continues them."""
 
+import collections
 import dataclasses
+import math
 
 import numpy as np
 from jaxtyping import Bool, Float
+
+from mp3d_jax.tracking.colours import colour_cost, typical_colours
+
+NEWCOMER_COST = 4.0
+"""Costs are negative log-likelihoods. Above this one, a newcomer is the better explanation."""
 
 # Lengths are in units of the person's size (their box's longer side), times in seconds.
 _BOX_SD = 0.05  # Jitter of a box's centre.
 _SPEED_SD = 1.5  # Of someone seen once; a sprint is about four sizes a second.
 _SPEED_DRIFT = 0.7  # How far velocity wanders in a second.
+_SPEED_SD_OF_STRANGERS = 1.0
 _LOG_SIZE_SD, _LOG_SIZE_DRIFT = 0.1, 0.2
 _POSE_SD, _POSE_DRIFT = 0.04, 0.15
 _POSE_DOF = 4  # Joints move together, so a pose counts as a few measurements, not one per joint.
 _POSE_SD_OF_STRANGERS = 0.25
+_REMEMBERED_COLOURS = 60
+_DOUBT_COST = 4.0
 
 
 @dataclasses.dataclass(frozen=True)
 class People:
-    """The detections of one frame."""
-
     centre_px: Float[np.ndarray, "person 2"]
     size_px: Float[np.ndarray, " person"]
     joints_px: Float[np.ndarray, "person joint 2"]
     seen: Bool[np.ndarray, "person joint"]
+    colours: Float[np.ndarray, "person part 4"]
 
 
 class Track:
@@ -35,6 +44,13 @@ class Track:
         self.size_px = people.size_px[index]
         self.joints_px, self.seen = people.joints_px[index], people.seen[index]
         self.time = time
+        self.colours = people.colours[index]
+        self._worn = collections.deque([self.colours], _REMEMBERED_COLOURS)
+
+    @property
+    def doubt(self) -> float:
+        """A cost that fades as detections add up: a new track may be a second copy of someone."""
+        return _DOUBT_COST / math.sqrt(len(self._worn))
 
     def predict(self, time: float) -> tuple[Float[np.ndarray, "2 2"], Float[np.ndarray, "2 2"]]:
         """The state and its covariance at `time`."""
@@ -50,8 +66,28 @@ class Track:
         variance = self.predict(time)[1][0, 0] + _BOX_SD**2
         return _surprise((offset_px**2).sum(-1) / self.size_px**2, variance, 2)
 
-    def looks_cost(self, people: People, time: float) -> Float[np.ndarray, " person"]:
-        """How unlike in size and pose each detection is; negative where the pose is familiar."""
+    def bridge_cost(
+        self,
+        state_px: Float[np.ndarray, "person 2 2"],
+        variance: Float[np.ndarray, "person 2"],
+        gap_s: Float[np.ndarray, " person"],
+    ) -> Float[np.ndarray, " person"]:
+        """Like `position_cost`, for later states whose velocity is known too."""
+        position, speed = (variance + self.covariance.diagonal()).T
+        change = (state_px - self.state_px) / self.size_px
+        mean_velocity = (state_px[:, 1] + self.state_px[1]) / (2 * self.size_px)
+        miss = np.sum((change[:, 0] - mean_velocity * gap_s[:, None]) ** 2, axis=-1)
+        turn, drift = np.sum(change[:, 1] ** 2, axis=-1), _SPEED_DRIFT**2 * gap_s
+        return (
+            _surprise(miss, position + (speed / 4 + drift / 12) * gap_s**2, 2)
+            + _surprise(turn, speed + np.minimum(drift, _SPEED_SD_OF_STRANGERS**2), 2)
+            - _surprise(turn, speed + _SPEED_SD_OF_STRANGERS**2, 2)
+        )
+
+    def looks_cost(
+        self, people: People, time: float | Float[np.ndarray, " person"]
+    ) -> Float[np.ndarray, " person"]:
+        """How unlike in size, pose and colours each detection is; negative where familiar."""
         dt = time - self.time
         size_variance = _LOG_SIZE_SD**2 + _LOG_SIZE_DRIFT**2 * dt
         size_cost = _surprise(np.log(people.size_px / self.size_px) ** 2 / size_variance, 1.0, 1)
@@ -61,9 +97,10 @@ class Track:
         moved = both * (people.joints_px - self.joints_px) / self.size_px
         moved -= both * moved.sum(1, keepdims=True) / np.maximum(count, 1)[:, None, None]
         squares = _POSE_DOF * (moved**2).sum((1, 2)) / np.maximum(2 * count - 2, 1)
-        same = _surprise(squares, min(_POSE_SD**2 + _POSE_DRIFT**2 * dt, 0.04), _POSE_DOF)
+        same = _surprise(squares, np.minimum(_POSE_SD**2 + _POSE_DRIFT**2 * dt, 0.04), _POSE_DOF)
         stranger = _surprise(squares, _POSE_SD_OF_STRANGERS**2, _POSE_DOF)
-        return size_cost + np.where(count >= 3, same - stranger, 0)
+        pose_cost = np.where(count >= 3, same - stranger, 0)
+        return size_cost + pose_cost + colour_cost(self.colours, people.colours)
 
     def update(self, people: People, index: int, time: float) -> None:
         state_px, covariance = self.predict(time)
@@ -74,10 +111,15 @@ class Track:
         self.size_px = np.sqrt(self.size_px * people.size_px[index])
         self.joints_px, self.seen = people.joints_px[index], people.seen[index]
         self.time = time
+        self._worn.append(people.colours[index])
+        if self._worn[-1].any():
+            self.colours = typical_colours(np.array(self._worn))
 
 
 def _surprise(
-    squares: Float[np.ndarray, "*batch"], variance: float, dimensions: int
+    squares: Float[np.ndarray, "*batch"],
+    variance: float | Float[np.ndarray, "*batch"],
+    dimensions: int,
 ) -> Float[np.ndarray, "*batch"]:
     """-ln of Student's t density, up to a constant. Its tails forgive a jolt or a bad box."""
     dof = 4

@@ -35,7 +35,7 @@ def test_a_scene_comes_back(tmp_path, make_frame):
         assert vars(got.camera) == pytest.approx(vars(frame.camera))
         for a, b in zip(got.people, frame.people, strict=True):
             for name, value in vars(b).items():
-                np.testing.assert_allclose(getattr(a, name), value, atol=1e-3)
+                assert getattr(a, name) == pytest.approx(value, abs=1e-3)
 
 
 def test_json_is_strict(tmp_path, make_frame):

@@ -74,7 +74,6 @@ def test_ids_are_unique_consecutive_and_blind_to_order(seed):
     x, present = rng.normal(0, 150, (8, 5)).cumsum(0), rng.random((8, 5)) < 0.6
     ids = track(x, present=present)
     assert (ids == track(x, present=present, seed=1)).all()
-    assert (ids[:5] == track(x, present=present & (np.arange(8) < 5)[:, None])[:5]).all()
     known = set()
     for row, count in zip(ids, present.sum(1), strict=True):
         assert len(set(row) - {-1}) == count

@@ -1,0 +1,132 @@
+"""One person's joints over time, with the jitter taken out.
+
+A camera measures directions well and distances badly, so the two are smoothed apart. Each is split
+again into the whole body's and the joints' offsets from it. A camera that pans or shakes changes
+only the body's direction, where it stands out from the noise of so many joints, and so is kept.
+"""
+
+import math
+
+import numpy as np
+from jaxtyping import Float
+from scipy import ndimage
+
+from mp3d_jax.tracking import filters
+from mp3d_jax.tracking.filters import PerSample, Series, Times
+
+_LOWEST_HZ = 1.5
+_LOWEST_DISTANCE_HZ = 0.5
+_DOUBT_GAIN = 9.0
+"""A detector's error grows as 1 + this × (1 − confidence)²."""
+# Between distant frames motion looks like noise. These bounds keep it from being taken for such.
+_NOISE_M = (0.0005, 0.025)
+_NOISE_OVER_CALM_JOINTS = 2.5
+_INFERRED_SD_M = 0.05
+_SHARED_NOISE = 1.3
+"""Joints err together, so their mean is less exact than their number suggests."""
+# A lifter's errors drift with the pose, even where the 2D joints are exact.
+_DEPTH_DRIFT_M, _DISTANCE_DRIFT = 0.015, 0.015
+_DEPTH_OVER_LATERAL, _DISTANCE_PER_LATERAL_M = 4.0, 2.5
+
+
+def smooth_joints(
+    times: Times,
+    joints_camera_m: Float[np.ndarray, "frame joint 3"],
+    confidence: Float[np.ndarray, "frame joint"],
+    depth_sd_m: Float[np.ndarray, " frame"],
+    *,
+    hz: float | None = None,
+    still: bool = False,
+) -> Float[np.ndarray, "frame joint 3"]:
+    """Fewer than five frames are returned as they are.
+
+    Args:
+        times: In seconds, strictly rising, at any spacing.
+        joints_camera_m: One person, in the frames where they were seen.
+        confidence: In [0, 1]; 0 for an inferred joint.
+        depth_sd_m: Of the person's distance. Only its changes between frames matter.
+        hz: The cut-off. By default it follows the noise and the motion.
+        still: The camera is known not to move, so a jolt of the whole body may be an error.
+    """
+    if len(times) < filters.FEWEST_FRAMES:
+        return joints_camera_m
+    x, y, z = np.moveaxis(joints_camera_m, -1, 0)
+    angles = np.stack([np.arctan2(x, z), np.arctan2(y, np.hypot(x, z))], axis=-1)
+    ranges_m = np.linalg.norm(joints_camera_m, axis=-1, keepdims=True)
+    distance_m = ndimage.median_filter(ranges_m.mean(axis=1), (5, 1), mode="reflect")
+
+    sd_m = _lateral_sd_m(times, angles * distance_m[..., None], confidence)
+    angles = _directions(times, angles, sd_m / distance_m, confidence, hz, still)
+    ranges_m = _ranges(times, ranges_m, sd_m, distance_m, depth_sd_m, hz or math.inf)
+
+    across, down = np.moveaxis(angles, -1, 0)
+    level = np.cos(down)
+    return ranges_m * np.stack([level * np.sin(across), np.sin(down), level * np.cos(across)], -1)
+
+
+def _lateral_sd_m(times: Times, lateral_m: Series, confidence: PerSample) -> PerSample:
+    """The noise across the line of sight: its course from the confidence, its level as measured."""
+    course = 1 + _DOUBT_GAIN * (1 - confidence) ** 2
+    level_m = filters.noise_level(times, lateral_m - _body(lateral_m, confidence), course)
+    seen = np.mean(confidence > 0, axis=0)
+    calm_m = np.quantile(level_m[seen >= min(seen.max(), 0.5)], 0.25)
+    level_m = np.clip(np.minimum(level_m, _NOISE_OVER_CALM_JOINTS * calm_m), *_NOISE_M)
+    # Where a joint comes and goes, its sightings count for far more than the guesses between.
+    return np.hypot(course * level_m, (confidence == 0) * seen * _INFERRED_SD_M)
+
+
+def _body(values: Series, confidence: PerSample) -> Float[np.ndarray, "frame 1 axis"]:
+    """The joints' mean. Weights that changed from frame to frame would move it."""
+    return np.average(values, axis=1, weights=confidence.mean(axis=0) ** 2 + 1e-3, keepdims=True)
+
+
+def _directions(
+    times: Times,
+    angles: Series,
+    sd: PerSample,
+    confidence: PerSample,
+    hz: float | None,
+    still: bool,
+) -> Series:
+    lowest_hz, highest_hz = hz or _LOWEST_HZ, hz or math.inf
+    body = _body(angles, confidence)
+    # A lost joint drags the first mean along, and no longer the second.
+    for _ in range(2):
+        offsets, offset_sd = filters.without_spikes(times, angles - body, sd)
+        offsets = filters.adaptive_low_pass(times, offsets, offset_sd, lowest_hz, highest_hz)
+        # Inferred joints only repeat the others.
+        precision = np.where(confidence > 0, 1, 1e-3) / offset_sd**2
+        total = precision.sum(axis=1, keepdims=True)
+        body = np.einsum("fj,fja->fa", precision / total, angles - offsets)[:, None]
+    body_sd = _SHARED_NOISE / np.sqrt(total)
+    if still:
+        body, body_sd = filters.without_spikes(times, body, body_sd)
+    return offsets + filters.adaptive_low_pass(
+        times, body, body_sd, lowest_hz, highest_hz if still else math.inf
+    )
+
+
+def _ranges(
+    times: Times,
+    ranges_m: Float[np.ndarray, "frame joint 1"],
+    lateral_sd_m: PerSample,
+    distance_m: Float[np.ndarray, "frame 1"],
+    depth_sd_m: Float[np.ndarray, " frame"],
+    highest_hz: float,
+) -> Float[np.ndarray, "frame joint 1"]:
+    whole_m = np.mean(lateral_sd_m**-2, axis=1, keepdims=True) ** -0.5
+    doubt = whole_m * np.maximum(depth_sd_m[:, None] / distance_m, 1e-3)
+    doubt /= np.median(doubt)
+
+    def smooth(values: Series, course: PerSample, most: float, drift: float, hz: float) -> Series:
+        level = np.minimum(filters.noise_level(times, values, course), most * np.median(whole_m))
+        values, sd = filters.without_spikes(times, values, course * np.hypot(level, drift))
+        return filters.adaptive_low_pass(times, values, sd, hz, highest_hz)
+
+    body_m = ranges_m.mean(axis=1, keepdims=True)
+    course = np.sqrt(doubt * lateral_sd_m / np.median(lateral_sd_m, axis=0))
+    offsets_m = smooth(ranges_m - body_m, course, _DEPTH_OVER_LATERAL, _DEPTH_DRIFT_M, _LOWEST_HZ)
+    body_m = smooth(
+        body_m, doubt * distance_m, _DISTANCE_PER_LATERAL_M, _DISTANCE_DRIFT, _LOWEST_DISTANCE_HZ
+    )
+    return np.maximum(body_m + offsets_m, ranges_m.min() / 2)
