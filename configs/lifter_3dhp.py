@@ -18,7 +18,8 @@ from mp3d_jax.training.command import load_recipe
 _h36m = load_recipe(Path(__file__).with_name("lifter_h36m.py"))
 assert isinstance(_h36m.task, BoxLifterTask)
 _TRAIN = MpiInf3dhp("mpi_inf_3dhp", subjects=(1, 2, 3, 4, 5, 6, 7))
-_POSES = 190_000  # Roughly, from every fifth frame. The cache command prints the count.
+# Every fifth frame of eight cameras, by the counts in the authors' mpii_get_sequence_info.m.
+_POSES = 190_552
 
 recipe = replace(
     _h36m,

@@ -17,7 +17,7 @@ from mp3d_jax.training.box_lifter_task import BoxLifterTask
 from mp3d_jax.training.recipe import Optimiser, Recipe, Run
 
 _DETECTIONS = "detections/hg_rcnn"
-_POSES = 312_000  # Roughly, at 10 Hz. The cache command prints the count.
+_POSES = 312_364  # At 10 Hz from four cameras, by the frame counts in metadata.xml.
 _EPOCHS, _BATCH = 60, 64
 
 recipe = Recipe(
