@@ -1,6 +1,7 @@
 """Acclaim motion capture, as CMU and HDM05 publish it: an ASF skeleton and AMC clips."""
 
 import dataclasses
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,11 @@ def parse_asf(text: str) -> Asf:
             section = sections[words[0]] = []
         else:
             section.append(words)
-    unit_m = _INCH_M / float(_by_keyword(sections[":units"])["length"][0])
+    units = _by_keyword(sections[":units"])
+    orders = {words[-1].upper() for words in sections[":bonedata"] if words[0] == "axis"}
+    if units.get("angle", ["deg"]) != ["deg"] or orders != {"XYZ"}:
+        raise ValueError("only angles in degrees, in the order XYZ, can be read")
+    unit_m = _INCH_M / float(units["length"][0])
     blocks: list[list[list[str]]] = []
     for words in sections[":bonedata"]:
         if words[0] == "begin":
@@ -68,10 +73,14 @@ def parse_asf(text: str) -> Asf:
 def parse_amc(text: str) -> dict[str, Float[np.ndarray, "frame _channel"]]:
     """Each moving bone's values, in the order of its channels."""
     rows: dict[str, list[list[str]]] = {}
-    for name, *values in _lines(text):
+    for name, *values in itertools.dropwhile(lambda words: not words[0].isdigit(), _lines(text)):
         if values:
             rows.setdefault(name, []).append(values)
-    return {name: np.array(values, float) for name, values in rows.items()}
+    motion = {name: np.array(values, float) for name, values in rows.items()}
+    for name, frames in motion.items():
+        if len(frames) != len(motion["root"]) or not np.isfinite(frames).all():
+            raise ValueError(f"{name} lacks numbers in some frame")
+    return motion
 
 
 def pose(asf: Asf, motion: dict[str, Float[np.ndarray, "frame _channel"]]) -> dict[str, Posed]:

@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -14,8 +14,12 @@ import tensorflow_datasets as tfds
 from mp3d_jax.datasets.bvh_folder import Bvh
 from mp3d_jax.datasets.examples import Motion, Photo
 from mp3d_jax.datasets.footage import Footage
+from mp3d_jax.datasets.mocap import AsfAmc
+from mp3d_jax.datasets.muco import Muco
+from mp3d_jax.datasets.panoptic import Panoptic
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.io.files import reading
 
 
 # So that the command line can tell a config's reader by its class, and offer its fields.
@@ -32,29 +36,19 @@ class Reader(Protocol):
 
 
 def open_photos(reader: Reader, root: Path) -> grain.MapDataset[Photo]:
-    joints = len(_checked(reader, root).skeleton(root))
-    features = {
-        "name": np.str_,
-        "encoded": np.str_,
-        "boxes_xyxy_px": _rows(np.float32, 4),
-        "joints_px": _rows(np.float32, joints, 2),
-        "labelled": _rows(np.bool_, joints),
-        "area_px": _rows(np.float32),
-        "crowd": _rows(np.bool_),
-    }
-    if isinstance(reader, Footage):
-        features["joints_camera_m"] = _rows(np.float32, joints, 3)
-        features["intrinsics_px"] = tfds.features.Tensor(shape=(4,), dtype=np.float32)
-    return _prepare(reader, root, features).map(lambda row: Photo(**_decoded(row, "name")))
+    rows = _prepare(_maker(reader, root, _photo_features))
+    return rows.map(lambda row: Photo(**_decoded(row, "name")))
 
 
 def open_motions(reader: Reader, root: Path) -> grain.MapDataset[Motion]:
-    joints = len(_checked(reader, root).skeleton(root))
-    features = {"name": np.str_, "subject": np.str_, "joints_world_m": _rows(np.float32, joints, 3)}
-    if isinstance(reader, Bvh):
-        features["rate_hz"] = np.float64
-    rows = _prepare(reader, root, features)
+    rows = _prepare(_maker(reader, root, _motion_features))
     return rows.map(lambda row: Motion(**_decoded(row, "name", "subject")))
+
+
+def make_builder(reader: Reader, root: Path) -> "Mp3dExamples":
+    """The TFDS builder of one of our readers. Its one split is `train`."""
+    features = _motion_features if isinstance(reader, AsfAmc | Bvh) else _photo_features
+    return _maker(reader, root, features)()
 
 
 class Mp3dExamples(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
@@ -63,7 +57,7 @@ class Mp3dExamples(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
     VERSION = tfds.core.Version("1.0.0")
 
     def __init__(self, reader: Reader, root: Path, features: dict[str, Any], folder: Path) -> None:
-        self._reader, self._root, self._features = reader, root, features
+        self._reader, self._root, self._features, self.folder = reader, root, features, folder
         super().__init__(data_dir=folder, file_format="array_record")
 
     def _info(self) -> tfds.core.DatasetInfo:
@@ -74,29 +68,53 @@ class Mp3dExamples(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         return {"train": self._generate_examples()}
 
     def _generate_examples(self) -> Iterator[tuple[str, dict]]:
+        example = None
         for example in self._reader.read(self._root):
             yield example.name, {name: getattr(example, name) for name in self._features}
+        if example is None:
+            raise Mp3dError(f"{self._reader} gives no examples. Check its files and its settings.")
 
 
-def _checked(reader: Reader, root: Path) -> Reader:
-    for path in reader.index_files(root):
-        if not path.exists():
-            raise Mp3dError(f"{path} is missing. Set --data, or see data/README.md to get it.")
-    return reader
+def _photo_features(reader: Reader, joints: int) -> dict[str, Any]:
+    features = {
+        "name": np.str_,
+        "encoded": np.str_,
+        "boxes_xyxy_px": _rows(np.float32, 4),
+        "joints_px": _rows(np.float32, joints, 2),
+        "labelled": _rows(np.bool_, joints),
+        "area_px": _rows(np.float32),
+        "crowd": _rows(np.bool_),
+    }
+    if isinstance(reader, Footage | Muco | Panoptic):
+        features["joints_camera_m"] = _rows(np.float32, joints, 3)
+        features["intrinsics_px"] = tfds.features.Tensor(shape=(4,), dtype=np.float32)
+    return features
 
 
-def _prepare(reader: Reader, root: Path, features: dict[str, Any]) -> grain.MapDataset[dict]:
+def _motion_features(reader: Reader, joints: int) -> dict[str, Any]:
+    features = {"name": np.str_, "subject": np.str_, "joints_world_m": _rows(np.float32, joints, 3)}
+    return features | ({"rate_hz": np.float64} if isinstance(reader, Bvh) else {})
+
+
+def _maker(
+    reader: Reader, root: Path, features: Callable[[Reader, int], dict[str, Any]]
+) -> Callable[[], Mp3dExamples]:
+    """A builder looks at its folder only when it is made, so each use needs a new one."""
     digest = hashlib.sha256(repr(reader).encode())
     for path in reader.index_files(root):
-        digest.update(path.read_bytes())
+        with reading(path):
+            digest.update(path.read_bytes())
     folder = root / "prepared" / f"{type(reader).__name__.lower()}_{digest.hexdigest()[:12]}"
-    # A builder looks at its folder only when it is made, so each use below makes a new one.
-    builder = functools.partial(Mp3dExamples, reader, root, features, folder)
-    if not builder().is_prepared():
-        with _lock(folder):
+    stored = features(reader, len(reader.skeleton(root)))
+    return functools.partial(Mp3dExamples, reader, root, stored, folder)
+
+
+def _prepare(make: Callable[[], Mp3dExamples]) -> grain.MapDataset[dict]:
+    if not (builder := make()).is_prepared():
+        with _lock(builder.folder):
             offline = tfds.download.DownloadConfig(try_download_gcs=False)
-            builder().download_and_prepare(download_config=offline)
-    return grain.MapDataset.source(builder().as_data_source(split="train"))
+            make().download_and_prepare(download_config=offline)
+    return grain.MapDataset.source(make().as_data_source(split="train"))
 
 
 def _lock(folder: Path) -> filelock.AcquireReturnProxy:

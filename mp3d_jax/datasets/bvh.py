@@ -93,7 +93,7 @@ def _hierarchy(text: str) -> tuple[Joint, ...]:
         if not (words[:1] == ["offset"] and counted and _CHANNELS.issuperset(channels)):
             raise ValueError(f"{name} needs an OFFSET of three numbers, then its CHANNELS")
         open_joints.append(len(joints))
-        joints.append(Joint(name, parent, np.array(offset, float), channels))
+        joints.append(Joint(name, parent, np.asarray_chkfinite(offset, float), channels))
     if not joints or open_joints != [-1]:
         raise ValueError("it has no ROOT, or its braces do not pair up")
     return tuple(joints)

@@ -11,12 +11,13 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from mp3d_jax.datasets.examples import Photo
+from mp3d_jax.datasets.labelling import BODY_SHARE_OF_BOX
+from mp3d_jax.datasets.published import require
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.io.files import file_error, read_json, reading
 
-_BODY_SHARE_OF_BOX = 0.53
-"""Stands in for the area of a mask, which few datasets but COCO have."""
+_SOURCE = "cocodataset.org"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +28,14 @@ class Coco:
     """The folder that its `file_name`s are in."""
 
     def index_files(self, root: Path) -> list[Path]:
-        return [root / self.annotations]
+        return [require(root / self.annotations, _SOURCE)]
 
     def skeleton(self, root: Path) -> Skeleton:
-        return Skeleton(tuple(people_category(read_labels(root / self.annotations))["keypoints"]))
+        return Skeleton(tuple(people_category(read_labels(*self.index_files(root)))["keypoints"]))
 
     def read(self, root: Path) -> Iterator[Photo]:
         """Every photo, with crowd regions and people without keypoints, or with nobody."""
-        path = root / self.annotations
+        (path,) = self.index_files(root)
         labels = read_labels(path)
         if not labels["images"]:
             raise file_error(path, "lists no images. Give a file that does.")
@@ -53,6 +54,9 @@ class Coco:
                 f"has a faulty entry ({error!r}). An image needs id and file_name; an annotation "
                 f"needs image_id, category_id, a bbox and {3 * joints} numbers as keypoints.",
             ) from error
+        counts = collections.Counter(name for _, name, _ in photos)
+        if twice := [name for name, count in counts.items() if count > 1]:
+            raise file_error(path, f"lists {twice[0]} twice. Give each photo one entry.")
         for image, name, people in photos:
             # COCO's boxes count from the image's corner, and its keypoints from pixel centres.
             boxes = np.array([p.box_xywh for p in people], np.float32).reshape(-1, 4)
@@ -79,7 +83,7 @@ class _Person(NamedTuple):
 def _person(entry: dict, joints: int) -> _Person:
     box = np.array(entry["bbox"], np.float32).reshape(4)
     xyv = np.array(entry.get("keypoints") or [0] * 3 * joints, np.float32).reshape(joints, 3)
-    area = float(entry.get("area") or _BODY_SHARE_OF_BOX * box[2] * box[3])
+    area = float(entry.get("area") or BODY_SHARE_OF_BOX * box[2] * box[3])
     if not (np.isfinite(box).all() and np.isfinite(xyv).all() and np.isfinite(area)):
         raise ValueError(f"a number in image {entry['image_id']} is not finite")
     return _Person(box, xyv, area, bool(entry.get("iscrowd")))
@@ -87,7 +91,7 @@ def _person(entry: dict, joints: int) -> _Person:
 
 def _checked_bytes(path: Path, entry: dict) -> bytes:
     """Labels made on a resized or turned copy would otherwise be trained on in silence."""
-    with reading(path):
+    with reading(require(path, _SOURCE)):
         encoded = path.read_bytes()
     try:
         with Image.open(io.BytesIO(encoded)) as image:

@@ -1,8 +1,9 @@
 """ASF/AMC motion as our 22 joints, on a body of standard size."""
 
 import dataclasses
+import io
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -10,9 +11,12 @@ from jaxtyping import Float
 
 from mp3d_jax.datasets.asf_amc import Asf, parse_amc, parse_asf, pose
 from mp3d_jax.datasets.examples import Motion
-from mp3d_jax.errors import Mp3dError
+from mp3d_jax.datasets.published import files_under, parsing, require
 from mp3d_jax.geometry.skeletons import MP3D, STANDARD_SHOULDER_TO_ANKLE_M, Skeleton
+from mp3d_jax.io.files import file_error, reading
 
+_SOURCE = "mocap.cs.cmu.edu or resources.mpi-inf.mpg.de/HDM05"
+_SUFFIXES = (".asf", ".amc")
 _LIMB_BONES = {
     "shoulder": "clavicle",
     "elbow": "humerus",
@@ -39,36 +43,53 @@ _NECK_TO_HEAD_M = 0.125
 @dataclasses.dataclass(frozen=True)
 class AsfAmc:
     archive: str
-    """A tar file within the data folder. `NAME_*.amc` moves the skeleton `NAME.asf` beside it."""
+    """A folder or a tar file within the data folder. `NAME_*.amc` moves the skeleton `NAME.asf`."""
 
     def index_files(self, root: Path) -> list[Path]:
-        return [root / self.archive]
+        path = require(root / self.archive, _SOURCE)
+        return files_under(path, _SUFFIXES, _SOURCE) if path.is_dir() else [path]
 
     def skeleton(self, root: Path) -> Skeleton:
         return MP3D
 
     def read(self, root: Path) -> Iterator[Motion]:
-        with tarfile.open(root / self.archive) as archive:
-            texts = {
-                member.name: file.read().decode("utf-8-sig", errors="replace")
-                for member in archive
-                if not PurePosixPath(member.name).name.startswith(".")
-                and member.name.endswith((".asf", ".amc"))
-                and (file := archive.extractfile(member))
-            }
-        subjects = [name.removesuffix(".asf") for name in texts if name.endswith(".asf")]
-        for name in (name for name in texts if name.endswith(".amc")):
-            subject = max((s for s in subjects if name.startswith(f"{s}_")), key=len, default=None)
-            if subject is None:
-                raise Mp3dError(f"{self.archive}: {name} has no .asf skeleton beside it.")
+        files = self._files(root)
+        skeletons = [name for name in files if name.suffix.lower() == ".asf"]
+        for name in (name for name in files if name.suffix.lower() == ".amc"):
+            fitting = [s for s in skeletons if f"{name.stem}_".startswith(f"{s.stem}_")]
+            if not fitting:
+                problem = f"{name} has no .asf skeleton of its name. Get it from {_SOURCE}."
+                raise file_error(self.archive, problem)
+            skeleton = max(fitting, key=lambda s: (s.parent == name.parent, len(s.stem)))
+            with reading(root / self.archive / name):
+                asf, amc = (files[n]().decode("utf-8-sig", "replace") for n in (skeleton, name))
             try:
-                joints = standard_joints(parse_asf(texts[f"{subject}.asf"]), parse_amc(texts[name]))
+                joints = standard_joints(parse_asf(asf), parse_amc(amc))
             except (ValueError, LookupError) as error:
-                raise Mp3dError(
-                    f"{self.archive}: {name} or its skeleton is damaged, or lacks the bones of "
-                    f"CMU's layout ({error!r})."
+                raise file_error(
+                    self.archive,
+                    f"{name} or its skeleton is damaged, or lacks the bones of CMU's layout "
+                    f"({error!r}).",
                 ) from error
-            yield Motion(name, PurePosixPath(subject).name, joints.astype(np.float32))
+            yield Motion(str(name), skeleton.stem, joints.astype(np.float32))
+
+    def _files(self, root: Path) -> dict[PurePosixPath, Callable[[], bytes]]:
+        """A folder's are read one at a time, since all of CMU's are gigabytes."""
+        path = root / self.archive
+        if path.is_dir():
+            found = self.index_files(root)
+            return {PurePosixPath(f.relative_to(path).as_posix()): f.read_bytes for f in found}
+        with parsing(path, _SOURCE):
+            if not tarfile.is_tarfile(path):
+                raise file_error(path, "is not a tar file. Unpack it, and give its folder.")
+            with tarfile.open(path) as archive:
+                return {
+                    name: io.BytesIO(file.read()).getvalue
+                    for member in archive
+                    if not (name := PurePosixPath(member.name)).name.startswith(".")
+                    and name.suffix.lower() in _SUFFIXES
+                    and (file := archive.extractfile(member))
+                }
 
 
 def standard_joints(asf: Asf, motion: dict[str, np.ndarray]) -> Float[np.ndarray, "frame 22 3"]:

@@ -76,10 +76,10 @@ def read_cameras(sequence: Path) -> dict[str, Camera]:
         return {
             entry["name"]: Camera(
                 (int(entry["resolution"][0]), int(entry["resolution"][1])),
-                np.array(entry["R"], float).reshape(3, 3),
-                np.array(entry["t"], float).reshape(3) / 100,
-                np.array(entry["K"], float)[[0, 1, 0, 1], [0, 1, 2, 2]],
-                np.array(entry["distCoef"], float).reshape(5),
+                np.asarray_chkfinite(entry["R"], float).reshape(3, 3),
+                np.asarray_chkfinite(entry["t"], float).reshape(3) / 100,
+                np.asarray_chkfinite(entry["K"], float)[[0, 1, 0, 1], [0, 1, 2, 2]],
+                np.asarray_chkfinite(entry["distCoef"], float).reshape(5),
             )
             for entry in stored["cameras"]
             if entry["type"] == "hd"
@@ -88,7 +88,7 @@ def read_cameras(sequence: Path) -> dict[str, Camera]:
 
 def read_bodies(sequence: Path, stride: int = 1) -> list[Bodies]:
     """The labelled frames whose number is a multiple of `stride`, in order. It opens no image."""
-    frames = {}
+    frames: dict[int, Bodies] = {}
     for path in _pose_files(sequence, stride):
         with parsing(path, SOURCE):
             if path.suffix == ".json":
@@ -204,5 +204,6 @@ def _is_kept(name: str, stride: int) -> bool:
 def _bodies(number: int, text: bytes) -> Bodies:
     bodies = json.loads(text)["bodies"]
     stored = np.array([b["joints19"] for b in bodies], float).reshape(len(bodies), len(PANOPTIC), 4)
-    world_m = np.where(stored[..., 3:] >= 0, stored[..., :3] / 100, np.nan)
+    found = (stored[..., 3:] >= 0) & np.isfinite(stored).all(axis=-1, keepdims=True)
+    world_m = np.where(found, stored[..., :3] / 100, np.nan)
     return Bodies(number, np.array([b["id"] for b in bodies], int), world_m, stored[..., 3])

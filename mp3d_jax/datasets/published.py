@@ -1,6 +1,8 @@
 """A dataset's published files. A missing or damaged one is named, with where to get it."""
 
 import contextlib
+import csv
+import lzma
 import struct
 import tarfile
 import zlib
@@ -12,7 +14,8 @@ from scipy.io.matlab import MatReadError
 from mp3d_jax.io.files import file_error, reading
 
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, SyntaxError, EOFError, OSError)
-_FORMAT_ERRORS = (MatReadError, NotImplementedError, struct.error, zlib.error, tarfile.TarError)
+_FORMAT_ERRORS = (MatReadError, NotImplementedError, csv.Error, struct.error, tarfile.TarError)
+_PACKING_ERRORS = (lzma.LZMAError, zlib.error)
 
 
 def require(path: Path, source: str) -> Path:
@@ -35,7 +38,7 @@ def parsing(path: Path, source: str) -> Iterator[None]:
         path.open("rb").close()
     try:
         yield
-    except (*_DAMAGE, *_FORMAT_ERRORS) as error:
+    except (*_DAMAGE, *_FORMAT_ERRORS, *_PACKING_ERRORS) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         problem = f"is damaged, or not as published ({cause}). Get it again from {source}."
         raise file_error(path, problem) from error

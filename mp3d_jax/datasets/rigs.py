@@ -50,7 +50,7 @@ def standard_joints(clip: Clip) -> Float[np.ndarray, "frame 22 3"]:
         sample, R_head_body = resting, _torso_axes(resting)[0]
     else:
         sample, R_head_body = moving, np.mean(R_head.swapaxes(1, 2) @ _torso_axes(moving), axis=0)
-    R_head = R_head @ nearest_axes(R_head_body)
+    R_head = R_head @ _nearest_axes(R_head_body)
 
     scale = STANDARD_SHOULDER_TO_ANKLE_M / _shoulder_to_ankle(sample)
     at = {name: scale * xyz for name, xyz in moving.items()}
@@ -61,7 +61,7 @@ def standard_joints(clip: Clip) -> Float[np.ndarray, "frame 22 3"]:
     return with_neck_and_head(at, shoulders - at["spine"], skull - shoulders, R_head)
 
 
-def nearest_axes(R: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "3 3"]:
+def _nearest_axes(R: Float[np.ndarray, "3 3"]) -> Float[np.ndarray, "3 3"]:
     """The quarter turns that come closest to `R`."""
     rows, columns = linear_sum_assignment(np.abs(R), maximize=True)
     snapped = np.zeros((3, 3))
@@ -92,8 +92,7 @@ def _find_joints(joints: tuple[Joint, ...]) -> dict[str, int]:
                 index |= found
                 break
         else:
-            usual = ", ".join(f"Left{part.title()}" for part in namings[0])
-            raise ValueError(f"its limbs have no known names, such as {usual}")
+            raise ValueError("its limbs have no known names, such as LeftForeArm and LeftUpLeg")
     return index
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from mp3d_jax.datasets.builders import open_photos
-from mp3d_jax.datasets.coco import Coco
+from mp3d_jax.datasets.builders import Reader
 from mp3d_jax.datasets.examples import Photo
+from mp3d_jax.datasets.mix import Mix
 from mp3d_jax.datasets.person_crops import stack
 from mp3d_jax.datasets.stick_figures import StickFigures
 from mp3d_jax.datasets.whole_photos import NO_AUGMENTATION, PhotoAugmentation, WholePhotos
@@ -32,7 +32,7 @@ from mp3d_jax.weights.folder import Part, read_folder
 from mp3d_jax.weights.hg_rcnn import KIND, export_hg_rcnn, start_from
 from mp3d_jax.weights.resnet import import_imagenet
 
-Photos = Coco | StickFigures
+Photos = Mix | StickFigures | Reader
 
 _SCORED_PEOPLE = 20
 """In each photo, as in COCO's protocol."""
@@ -46,6 +46,7 @@ class RcnnTask(Task[HgRcnn]):
     kind: ClassVar[str | None] = KIND
 
     train: Photos
+    """Any reader of photos, or a mix. Each of the network's joints must be in one of them."""
     held_out: Photos
     network: HgRcnnConfig
     imagenet: str | None
@@ -98,7 +99,7 @@ class RcnnTask(Task[HgRcnn]):
     def validation(self, data: Path) -> list[Batch]:
         if not self.validation_photos:
             return []
-        photos, example = self._open(self.held_out, data, NO_AUGMENTATION)
+        photos, example = self._open(self.held_out, data, NO_AUGMENTATION, all_joints=False)
         count = min(self.validation_photos, len(photos))
         examples = [example(photos[i], np.random.default_rng(i)) for i in range(count)]
         size = min(_VALIDATION_BATCH, count)
@@ -152,14 +153,18 @@ class RcnnTask(Task[HgRcnn]):
         return export_hg_rcnn(model, {"data": repr(self.train), "started from": start})
 
     def _open(
-        self, source: Photos, data: Path, how: PhotoAugmentation
+        self, source: Photos, data: Path, how: PhotoAugmentation, *, all_joints: bool = True
     ) -> tuple[grain.MapDataset[Photo], WholePhotos]:
         target = Skeleton(self.network.keypoints.joints)
         if isinstance(source, StickFigures):
             return source.open(), WholePhotos(COCO, target, self.canvas_px, self.slots, how)
+        mix = source if isinstance(source, Mix) else Mix((source,), (1.0,))
+        joints = mix.skeleton(data)
+        if not all_joints and set(joints.joints) & set(target.joints):
+            joints = target
         # The joints are checked first, because preparing all of COCO takes long.
-        example = WholePhotos(source.skeleton(data), target, self.canvas_px, self.slots, how)
-        return open_photos(source, data), example
+        example = WholePhotos(joints, target, self.canvas_px, self.slots, how)
+        return mix.open(data, joints), example
 
 
 def _labels(batch: Batch) -> Labels:

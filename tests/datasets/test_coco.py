@@ -43,7 +43,8 @@ def test_empty_photos_crowds_and_own_joints_survive_preparation(labels, tmp_path
     [
         ("annotations", {"keypoints": [1, 2, 3]}, "6 numbers as keypoints"),
         ("annotations", {"bbox": [1, 2, np.nan, 4]}, "not finite"),
-        ("images", {"file_name": "gone.jpg"}, "gone.jpg: no such file"),
+        ("images", {"file_name": "gone.jpg"}, "gone.jpg: is missing.*cocodataset.org"),
+        ("images", {"file_name": "0.jpg"}, "lists 0.jpg twice"),
         ("images", {"file_name": "labels.json"}, "not an image"),
         ("images", {"width": 30, "height": 40}, "is 40x30 when upright"),
     ],

@@ -1,3 +1,4 @@
+import itertools
 import tarfile
 
 import jax
@@ -60,6 +61,46 @@ def test_a_skeleton_of_another_layout_is_named(tmp_path):
             archive.add(tmp_path / name, name)
     with pytest.raises(Mp3dError, match=r"a_01\.amc .* lacks the bones"):
         list(AsfAmc("motion.tar").read(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("asf", "amc", "message"),
+    [
+        (ASF.replace("90 XYZ", "90 ZYX"), AMC, "order XYZ"),
+        (ASF.replace(":units", ":units\nangle rad"), AMC, "degrees"),
+        (ASF, AMC + "3\nroot 0 0 0 0 0 0", "upper lacks numbers"),
+    ],
+)
+def test_what_would_be_misread_is_refused(asf, amc, message):
+    with pytest.raises(ValueError, match=message):
+        pose(parse_asf(asf), parse_amc(amc))
+
+
+def test_a_folder_reads_as_its_archive_does(tmp_path):
+    limbs = ("clavicle humerus radius", "hipjoint femur tibia")
+    chains = [[side + bone for bone in limb.split()] for side in "lr" for limb in limbs]
+    chains.append(["lowerback", "upperback", "thorax", "lowerneck", "head"])
+    bones = [
+        f"begin\nname {bone}\ndirection {i - 2} 1 0\nlength 1\naxis 0 0 0 XYZ\nend\n"
+        for i, chain in enumerate(chains)
+        for bone in chain
+    ]
+    links = [f"{a} {b}\n" for chain in chains for a, b in itertools.pairwise(chain)]
+    asf = ASF.partition(":bonedata")[0] + f":bonedata\n{''.join(bones)}:hierarchy\n"
+    asf += f"root {' '.join(chain[0] for chain in chains)}\n{''.join(links)}"
+    files = {"01/01.asf": asf, "01/01_02.amc": AMC, "HDM_bd.ASF": asf, "cut/HDM_bd_a.AMC": AMC}
+    with tarfile.open(tmp_path / "motion.tar", "w") as archive:
+        for name, text in files.items():
+            path = tmp_path / "motion" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+            archive.add(path, name)
+    folder, packed = (list(AsfAmc(name).read(tmp_path)) for name in ("motion", "motion.tar"))
+    assert [clip.subject for clip in folder] == ["01", "HDM_bd"]
+    np.testing.assert_equal(*([vars(clip) for clip in clips] for clips in (folder, packed)))
+    (tmp_path / "motion/01/01.asf").unlink()
+    with pytest.raises(Mp3dError, match=r"01_02\.amc has no \.asf"):
+        list(AsfAmc("motion").read(tmp_path))
 
 
 def test_real_motion_gives_upright_adults_who_face_where_their_knees_bend(shared_data):

@@ -61,7 +61,7 @@ def test_coco_files_pass_through_tfds_and_are_prepared_again_when_they_change(tm
         ],
     }
     reader = Coco("labels.json", ".")
-    with pytest.raises(Mp3dError, match=r"labels\.json is missing"):
+    with pytest.raises(Mp3dError, match=r"labels\.json: is missing"):
         open_photos(reader, tmp_path)
     (tmp_path / "labels.json").write_text(json.dumps(labels))
     photos = open_photos(reader, tmp_path)

@@ -1,0 +1,5 @@
+import sys
+
+from mp3d_jax.datasets.command import main
+
+main(sys.argv[1:])
