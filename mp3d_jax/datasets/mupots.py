@@ -4,12 +4,13 @@ import dataclasses
 from pathlib import Path
 
 import numpy as np
-import scipy.io
 from jaxtyping import Bool, Float
 
-from mp3d_jax.errors import Mp3dError
+from mp3d_jax.datasets.matlab import read_mat
+from mp3d_jax.datasets.published import parsing
 
 SEQUENCES = tuple(f"TS{number}" for number in range(1, 21))
+_SOURCE = "vcai.mpi-inf.mpg.de/projects/SingleShotMultiPerson"
 _SQUARE_SEQUENCES = SEQUENCES[:5]
 
 
@@ -30,39 +31,30 @@ class MupotsSequence:
         return (2048, 2048) if self.name in _SQUARE_SEQUENCES else (1920, 1080)
 
     def intrinsics(self) -> tuple[float, float, float, float]:
-        """fx, fy, cx, cy, which are not published: a line through the 2D and 3D labels."""
-        # Not the spine, whose 2D label is wrong in three sequences.
-        pixels, points = self.joints_px[self.valid, :15], self.joints_mm[self.valid, :15]
-        (fx, cx), (fy, cy) = (
-            np.polyfit((points[..., axis] / points[..., 2]).ravel(), pixels[..., axis].ravel(), 1)
-            for axis in (0, 1)
-        )
-        return float(fx), float(fy), float(cx), float(cy)
+        return fitted_intrinsics(self.joints_px[self.valid], self.joints_mm[self.valid])
 
 
 def read_sequence(folder: Path, name: str) -> MupotsSequence:
-    cells = read_mat(folder / name / "annot.mat")["annotations"]
-    occlusion = read_mat(folder / name / "occlusion.mat")["occlusion_labels"]
+    with parsing(path := folder / name / "annot.mat", _SOURCE):
+        cells = read_mat(path)["annotations"]
+        valid, *joints = (
+            np.array([[cell[key][0, 0].T for cell in row] for row in cells], float)
+            for key in ("isValidFrame", "annot2", "annot3", "univ_annot3")
+        )
+    with parsing(path := folder / name / "occlusion.mat", _SOURCE):
+        flags = [[cell[0] > 0 for cell in row] for row in read_mat(path)["occlusion_labels"]]
+        occluded = np.reshape(flags, (*cells.shape, 17))
+    return MupotsSequence(name, valid[..., 0, 0] > 0, joints[0], joints[1], joints[2], occluded)
 
-    def field(key: str) -> np.ndarray:
-        return np.array([[cell[key][0, 0].T for cell in row] for row in cells], float)
 
-    return MupotsSequence(
-        name=name,
-        valid=field("isValidFrame")[..., 0, 0] > 0,
-        joints_px=field("annot2"),
-        joints_mm=field("annot3"),
-        universal_mm=field("univ_annot3"),
-        occluded=np.array([[cell[0] > 0 for cell in row] for row in occlusion]),
+def fitted_intrinsics(
+    joints_px: Float[np.ndarray, "pose 17 2"], joints_mm: Float[np.ndarray, "pose 17 3"]
+) -> tuple[float, float, float, float]:
+    """fx, fy, cx, cy, which are not published: a line through the 2D and 3D labels."""
+    # Not the spine, whose 2D label is wrong in three sequences.
+    pixels, points = joints_px[:, :15], joints_mm[:, :15]
+    (fx, cx), (fy, cy) = (
+        np.polyfit((points[..., axis] / points[..., 2]).ravel(), pixels[..., axis].ravel(), 1)
+        for axis in (0, 1)
     )
-
-
-def read_mat(path: Path) -> dict:
-    try:
-        with path.open("rb") as file:
-            return scipy.io.loadmat(file)
-    except (OSError, ValueError, NotImplementedError, scipy.io.matlab.MatReadError) as error:
-        raise Mp3dError(
-            f"{path} cannot be read as a MATLAB file ({getattr(error, 'strerror', None) or error})."
-            " See docs/evaluation.md for the layout."
-        ) from error
+    return float(fx), float(fy), float(cx), float(cy)
