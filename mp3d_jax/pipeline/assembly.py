@@ -85,7 +85,7 @@ def _identities(
 
 def _frames(origins: Sequence[Origin], shot: Shot, placed: PlacedShot) -> Iterator[Frame]:
     first = 0
-    for origin, seen, ids in zip(origins, shot.frames, shot.ids, strict=True):
+    for origin, seen, ids, floor in zip(origins, shot.frames, shot.ids, placed.floors, strict=True):
         people = tuple(
             Person(
                 id=int(ids[i]),
@@ -95,6 +95,7 @@ def _frames(origins: Sequence[Origin], shot: Shot, placed: PlacedShot) -> Iterat
                 joints_camera=placed.joints_camera_m[first + i],
                 confidence=placed.confidence[first + i],
                 depth_sd=float(placed.depth_sd_m[first + i]),
+                height=float(placed.height_m[first + i]),
             )
             for i in range(len(seen))
         )
@@ -106,6 +107,7 @@ def _frames(origins: Sequence[Origin], shot: Shot, placed: PlacedShot) -> Iterat
             placed.camera,
             people,
             origin.pixels,
+            floor=floor,
             still=shot.still,
         )
 

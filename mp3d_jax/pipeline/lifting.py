@@ -1,4 +1,7 @@
-"""Pass 2: lift each person and place them, in turn, until poses and focal length agree."""
+"""Pass 2: lift each person and place them, in turn, until poses and focal length agree.
+
+Then each is given their own size.
+"""
 
 import collections
 import dataclasses
@@ -13,14 +16,13 @@ from mp3d_jax.models.box_lifter import BoxLifter
 from mp3d_jax.models.lifter import Lifted, Lifter
 from mp3d_jax.pipeline.programs import bucket, compiled, padded
 from mp3d_jax.pipeline.shots import Shot, ShotGroup
+from mp3d_jax.pipeline.sizes import infer_sizes
 from mp3d_jax.placement import Placement, place
-from mp3d_jax.scene import Camera
+from mp3d_jax.scene import Camera, Floor
 
 _ROUNDS = 5
 _LIFT_CHUNK = 128
 _SLOTS_PER_SOLVE = 128
-_LOG_BODY_SIZE_SD = 0.06
-"""Of adults' heights, both sexes together."""
 _SHARED_ERROR = 1.5
 """A lifter errs in several joints at once, so each says less about the lens than it seems to."""
 _GUESS_ERROR_KEPT = 0.8
@@ -39,6 +41,9 @@ class PlacedShot:
     joints_camera_m: Float[np.ndarray, "person joint 3"]
     confidence: Float[np.ndarray, "person joint"]
     depth_sd_m: Float[np.ndarray, " person"]
+    height_m: Float[np.ndarray, " person"]
+    floors: Sequence[Floor | None]
+    """Of each frame."""
 
 
 class Lifting:
@@ -88,10 +93,8 @@ class Lifting:
         # while the lifter has made them suit the focal length that it was given.
         log_focal_sd = group.guess_log_sd * np.where(group.free, _GUESS_ERROR_KEPT, 1)
         fit_sd = np.asarray(fit.depth_sd)[group.slots] / np.maximum(root_m[:, 2], _NEAREST_M)
-        variance = fit_sd**2 + np.asarray(lifted.log_size_sd) ** 2 + _LOG_BODY_SIZE_SD**2
-        depth_sd_m = joints_m[:, self._root, 2] * np.sqrt(variance + log_focal_sd[group.owner] ** 2)
+        variance = fit_sd**2 + np.asarray(lifted.log_size_sd, float) ** 2
 
-        people = joints_px, joints_m, group.people.confidence[:, self._outputs], depth_sd_m
         placed = []
         for i, shot in enumerate(group.shots):
             camera = shot.camera
@@ -100,7 +103,20 @@ class Lifting:
                 camera = dataclasses.replace(
                     camera, fx=f, fy=f, focal_sd=sd, focal_source="estimated"
                 )
-            placed.append(PlacedShot(camera, *(x[group.owner == i] for x in people)))
+            own = group.owner == i
+            weight, confidence = (
+                x[own, self._outputs] for x in (group.weight, group.people.confidence)
+            )
+            scale, log_depth_sd, height_m, floors = infer_sizes(
+                shot, self.skeleton, joints_m[own], weight, variance[own], float(log_focal_sd[i])
+            )
+            sized_m = joints_m[own] * scale[:, None, None]
+            depth_sd_m = sized_m[:, self._root, 2] * log_depth_sd
+            placed.append(
+                PlacedShot(
+                    camera, joints_px[own], sized_m, confidence, depth_sd_m, height_m, floors
+                )
+            )
         return placed
 
     def _lift(self, group: ShotGroup, focal_px: Float[np.ndarray, " shot"]) -> Lifted:

@@ -13,7 +13,11 @@ from mp3d_jax.scene import Camera
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Shot:
-    """Frames from one camera. Its `focal_sd` is a prior if `focal_source` is "assumed"."""
+    """Frames from one camera.
+
+    If its `focal_source` is "assumed", the focal length is to be estimated and `focal_sd` is the
+    prior's. Any other stays fixed, with `focal_sd` as its error bar.
+    """
 
     camera: Camera
     frames: Sequence[Sightings]

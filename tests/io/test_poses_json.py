@@ -7,7 +7,7 @@ import pytest
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import MP3D
 from mp3d_jax.io.poses_json import read_scene, write_scene
-from mp3d_jax.scene import Scene
+from mp3d_jax.scene import Floor, Scene
 
 
 @pytest.mark.parametrize(
@@ -36,6 +36,18 @@ def test_a_scene_comes_back(tmp_path, make_frame):
         for a, b in zip(got.people, frame.people, strict=True):
             for name, value in vars(b).items():
                 assert getattr(a, name) == pytest.approx(value, abs=1e-3)
+
+
+def test_floor_and_height_come_back_and_may_be_absent(tmp_path, make_frame):
+    bare, floor = make_frame("a"), Floor((0.0, -0.8, -0.6), 1.25)
+    people = (dataclasses.replace(bare.people[0], height=1.1),)
+    full = dataclasses.replace(bare, people=people, floor=floor)
+    write_scene(Scene(MP3D.joints, (full, bare)), tmp_path / "p.json")
+    written = json.loads((tmp_path / "p.json").read_text())["frames"]
+    assert written[0]["floor"] == {"up": [0, -0.8, -0.6], "camera_height": 1.25}
+    assert "floor" not in written[1]
+    frames = read_scene(tmp_path / "p.json").frames
+    assert [(f.floor, f.people[0].height) for f in frames] == [(floor, 1.1), (None, None)]
 
 
 def test_json_is_strict(tmp_path, make_frame):
