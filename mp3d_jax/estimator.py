@@ -19,6 +19,7 @@ from mp3d_jax.io.poses_json import is_scene, parse_scene
 from mp3d_jax.io.results import shots_of
 from mp3d_jax.io.spool import Spool
 from mp3d_jax.pipeline.assembly import assemble
+from mp3d_jax.pipeline.camera_guess import CameraGuesser
 from mp3d_jax.pipeline.lens import Lens
 from mp3d_jax.pipeline.lifting import Lifting
 from mp3d_jax.pipeline.origins import Origin, from_saved
@@ -33,7 +34,12 @@ from mp3d_jax.scene import Scene
 from mp3d_jax.weights.folder import ModelFolder, read_folder
 from mp3d_jax.weights.hg_rcnn import KIND as HG_RCNN
 from mp3d_jax.weights.hg_rcnn import load_hg_rcnn
-from mp3d_jax.weights.parts import load_crop_network, load_detector, load_lifter
+from mp3d_jax.weights.parts import (
+    load_camera_network,
+    load_crop_network,
+    load_detector,
+    load_lifter,
+)
 
 PathLike = str | os.PathLike[str]
 OnError = Callable[[Mp3dError], None]
@@ -61,6 +67,9 @@ class Estimator:
     def __init__(self, model: ModelFolder, batch_size: int) -> None:
         self._model, self._batch_size = model, batch_size
         self._lifting = Lifting(load_lifter(model))
+        self._guess_cameras = None
+        if "camera" in model.parts:
+            self._guess_cameras = CameraGuesser(load_camera_network(model), self._lifting.sighted)
         self.skeleton = self._lifting.sighted
         """The 2D joints that it takes. A scene has those of them that the lifter gives in 3D."""
 
@@ -166,7 +175,7 @@ class Estimator:
     def _assemble(
         self, images: _Images, lens: Lens, settings: Settings, on_error: OnError | None = None
     ) -> Scene:
-        scene = assemble(images, lens, settings, self._lifting)
+        scene = assemble(images, lens, settings, self._lifting, self._guess_cameras)
         ids = {person.id for frame in scene.frames for person in frame.people}
         if images and (error := settings.unused(ids, max(map(len, shots_of(scene.frames))))):
             if on_error is None:

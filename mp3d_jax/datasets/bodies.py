@@ -30,6 +30,7 @@ def vary(body: Body, donor: Body, rng: Draws) -> Body:
     upright = unit(body[_NECK] - body[_PELVIS])[1] > 0.75
     body = jnp.where(upright & rng.chance(0.14), _seated(body, rng), body)
     body = _reshape_head(_reshape_limbs(_reshape_torso(body, rng), rng), rng)
+    body = jnp.where(upright & rng.chance(0.04), _lying(body, rng), body)
     return (body - body[_PELVIS]) * STANDARD_SHOULDER_TO_ANKLE_M / shoulder_to_ankle(body)
 
 
@@ -77,6 +78,13 @@ def _seated(body: Body, rng: Draws) -> Body:
     lean = axes.T @ about(0, 0.25 * rng.normal()) @ axes
     leaning = body[_PELVIS] + rotate(lean, body - body[_PELVIS])
     return leaning.at[_HIPS].set(body[_HIPS]).at[_KNEES].set(knees).at[_ANKLES].set(ankles)
+
+
+def _lying(body: Body, rng: Draws) -> Body:
+    """On the back or a side, or on the way there, as in a bed, on a sofa or in a dive."""
+    axes = _axes(body[_HIPS] * (1 - _UP), jnp.asarray(_UP))
+    fallen = about(0, -rng.uniform(low=0.7, high=1.7)) @ about(1, 1.2 * rng.normal())
+    return rotate(fallen @ axes, body)
 
 
 def _reshape_torso(body: Body, rng: Draws) -> Body:

@@ -7,14 +7,22 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
 
+def block(key: Array, shape: tuple[int, ...]) -> Float[Array, "..."]:
+    """Uniform in (0, 1). Each random word gives two numbers, since hashing takes the time."""
+    words = jax.random.bits(key, (*shape[:-1], (shape[-1] + 1) // 2))
+    halves = jnp.concatenate([words >> 16, words & 0xFFFF], axis=-1)[..., : shape[-1]]
+    return jax.lax.optimization_barrier((halves + 0.5) / 2**16)
+
+
 class Draws:
     """Hands out slices of one block of random numbers.
 
     A key for each of fifty small draws would take longer to compile than the network.
     """
 
-    def __init__(self, key: Array, size: int = 512) -> None:
-        self._pool = jax.random.uniform(key, (size,), minval=1e-6, maxval=1 - 1e-6)
+    def __init__(self, numbers: Array) -> None:
+        """`numbers` is a row of `block`, or a key to make one from."""
+        self._pool = numbers if numbers.ndim else block(numbers, (512,))
         self._used = 0
 
     def uniform(

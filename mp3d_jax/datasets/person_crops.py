@@ -29,6 +29,8 @@ class CropAugmentation:
     cut_off_chance: float = 0.12
     """The frame ends at about the person's hips."""
     occluder_chance: float = 0.25
+    neighbour_chance: float = 0.0
+    """Someone from another photo is pasted in front of the person."""
     low_resolution_chance: float = 0.15
     log_colour: float = 0.2
 

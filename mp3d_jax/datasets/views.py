@@ -47,23 +47,31 @@ class View(NamedTuple):
 def observe(body: Joints, how: ViewAugmentation, rng: Draws) -> View:
     """Film a body that has y up from a random place."""
     joints = _in_random_camera(body, rng)
+    rays, confidence = measure(joints, how, rng, rng)
+    lens_error = jnp.exp(how.log_focal_sd * rng.normal() * rng.exponential())
+    return View(joints, rays * lens_error, confidence, rays)
+
+
+def measure(
+    joints: Joints, how: ViewAugmentation, tool: Draws, rng: Draws
+) -> tuple[Float[Array, "22 2"], Float[Array, "22"]]:
+    """Noisy rays and their confidences. `tool` draws what a whole dataset has in common."""
     rays = joints[:, :2] / joints[:, 2:]
-    given = _given(joints, rays, how, rng)
+    given = _given(joints, rays, how, tool, rng)
     depth = joints[:, 2].mean()
     low, high = np.log(how.label_noise_m)
-    label_noise_m = jnp.exp(rng.uniform(low=low, high=high)) * jnp.where(_FACE, 0.5, 1)
+    label_noise_m = jnp.exp(tool.uniform(low=low, high=high)) * jnp.where(_FACE, 0.5, 1)
     labels = rays + label_noise_m[:, None] * rng.normal((22, 2)) / depth
     detections, confidence = _detected(rays, depth, rng)
-    detector = rng.chance(how.detector_chance)
-    lens_error = jnp.exp(how.log_focal_sd * rng.normal() * rng.exponential())
-    rays = jnp.where(detector, detections, labels)
-    return View(joints, rays * lens_error, given * jnp.where(detector, confidence, 1), rays)
+    detector = tool.chance(how.detector_chance)
+    return jnp.where(detector, detections, labels), given * jnp.where(detector, confidence, 1)
 
 
 def _in_random_camera(body: Joints, rng: Draws) -> Joints:
     """Mostly a hand-held or tripod camera at eye height, but sometimes anywhere."""
     centre = body.mean(axis=0)
     distance = jnp.clip(4.5 * jnp.exp(0.65 * rng.normal()), 1.5, 60)
+    distance = jnp.where(rng.chance(0.05), rng.uniform(low=0.7, high=2), distance)
     unusual = rng.chance(0.15)
     camera_height = jnp.maximum(1.35 + 0.45 * rng.normal(), 0.2)
     rise = camera_height - (centre[1] - body[:, 1].min() + 0.07)
@@ -80,19 +88,19 @@ def _in_random_camera(body: Joints, rng: Draws) -> Joints:
 
 
 def _given(
-    joints: Joints, rays: Float[Array, "22 2"], how: ViewAugmentation, rng: Draws
+    joints: Joints, rays: Float[Array, "22 2"], how: ViewAugmentation, tool: Draws, rng: Draws
 ) -> Bool[Array, "22"]:
     """Which joints the user's skeleton has, less those that are hidden or out of the frame."""
     has = ~(_FACE | _CROWN | _INNER)
-    has |= _FACE & rng.chance(how.face_chance)
-    has |= _CROWN & rng.chance(how.crown_chance)
-    has |= (_INNER | _CROWN) & rng.chance(0.15) & rng.chance(0.75, (22,))
+    has |= _FACE & tool.chance(how.face_chance)
+    has |= _CROWN & tool.chance(how.crown_chance)
+    has |= (_INNER | _CROWN) & tool.chance(0.15) & tool.chance(0.75, (22,))
     outward = jnp.sum(unit(joints - joints[_HEAD]) * unit(joints), axis=-1)
     seen = ~(_FACE & (outward > 0.45 + 0.2 * rng.normal((22,))) & rng.chance(0.7))
     seen &= ~rng.chance(rng.chance(0.35) * 0.15 * rng.exponential(), (22,))
     edge = jnp.where(rng.chance(0.8), 0.1 * rng.normal(), rng.uniform(high=2 * np.pi))
     along = rays[:, 0] * jnp.sin(edge) + rays[:, 1] * jnp.cos(edge)
-    kept = rng.uniform(low=0.2) * jnp.ptp(along)
+    kept = rng.uniform(low=0.07) * jnp.ptp(along)
     seen &= ~rng.chance(how.cut_off_chance) | (along - along.min() < kept)
     return jnp.where(jnp.sum(has & seen) >= _FEWEST_GIVEN, has & seen, has)
 

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+BODY_SHARE = 0.53
+"""Of their box, that a person usually covers."""
+
 
 class Detections(NamedTuple):
     """A detector's output, padded to a fixed number of boxes."""

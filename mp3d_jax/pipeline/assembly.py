@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jaxtyping import Float
 
+from mp3d_jax.pipeline.camera_guess import CameraGuesser
 from mp3d_jax.pipeline.lens import Lens
 from mp3d_jax.pipeline.lifting import Lifting, PlacedShot
 from mp3d_jax.pipeline.origins import Origin
@@ -23,7 +24,11 @@ from mp3d_jax.tracking.stillness import stood_still
 
 
 def assemble(
-    images: Sequence[tuple[Origin, Sightings]], lens: Lens, settings: Settings, lifting: Lifting
+    images: Sequence[tuple[Origin, Sightings]],
+    lens: Lens,
+    settings: Settings,
+    lifting: Lifting,
+    guess_cameras: CameraGuesser | None,
 ) -> Scene:
     origins, clocks, shots = [], [], []
     for _, members in itertools.groupby(images, lambda image: image[0].shot):
@@ -41,6 +46,8 @@ def assemble(
         unswapped(shot, clock, lifting.sighted) if smooth else shot
         for shot, clock in zip(shots, clocks, strict=True)
     ]
+    if guess_cameras:
+        mended = guess_cameras(mended)
     results: list[Frame] = []
     for own, shot, clock, placed in zip(origins, shots, clocks, lifting(mended), strict=True):
         if smooth and len(own) >= FEWEST_FRAMES:

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from mp3d_jax.geometry.boxes import BODY_SHARE
 from mp3d_jax.geometry.skeletons import LIMBS, Skeleton, oks_sigmas
 
 _DUPLICATE_OKS = 0.7
@@ -42,7 +43,7 @@ def without_duplicates(people: Sightings, skeleton: Skeleton) -> Sightings:
     Joints are compared, not boxes: two people who embrace have almost the same box.
     """
     boxes = people.boxes_xyxy_px
-    area = 0.53 * np.prod(boxes[:, 2:] - boxes[:, :2], axis=-1)  # The share that a body covers.
+    area = BODY_SHARE * np.prod(boxes[:, 2:] - boxes[:, :2], axis=-1)
     kept: list[int] = []
     for i in np.argsort(-people.scores, kind="stable"):
         squared = np.sum((people.xy_px[kept] - people.xy_px[i]) ** 2, axis=-1)

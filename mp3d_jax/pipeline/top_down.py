@@ -43,7 +43,9 @@ class TopDown:
     def __init__(self, find_boxes: BoxFinder, network: CropNetwork) -> None:
         self.skeleton = Skeleton(network.config.joints)
         self._find_boxes, self._crop_config = find_boxes, network.config
-        self._find_joints = compiled(network, "find_joints")
+        self._find_joints = compiled(
+            network, "find_joints_twice" if network.config.mirrored else "find_joints"
+        )
         self._chunk_size = 4 * find_boxes.batch_size
 
     def __call__(
@@ -94,10 +96,11 @@ class TopDown:
         xy_px = np.reshape(moved, (*shape, 2))
         presence = np.reshape([r.presence for r in entry.results], shape)
         sharpness = np.reshape([r.sharpness for r in entry.results], shape)
+        similarity = np.reshape([r.similarity for r in entry.results], shape)
         inside = np.all((xy_px >= -0.5) & (xy_px <= np.array(entry.size_px) - 0.5), axis=-1)
         seen = inside & (presence >= _SEEN_PRESENCE)
         # The half joint keeps someone with hardly any joints from scoring well on those few.
-        quality = np.sum(presence * sharpness, axis=-1) / (presence.sum(axis=-1) + 0.5)
+        quality = np.sum(presence * similarity, axis=-1) / (presence.sum(axis=-1) + 0.5)
         scores = entry.boxes.scores * quality
         people = Sightings(entry.boxes.xyxy_px, scores, xy_px, seen * presence * sharpness)
         kept = np.flatnonzero((scores >= min_score) & (seen.sum(axis=-1) >= _FEWEST_JOINTS))

@@ -12,18 +12,19 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from mp3d_jax.datasets.builders import Reader, open_photos
+from mp3d_jax.datasets.neighbours import with_neighbour
 from mp3d_jax.datasets.person_crops import CropAugmentation, PersonCrops, labelled_people, stack
 from mp3d_jax.geometry.skeletons import Skeleton, oks_sigmas
-from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
+from mp3d_jax.models.keypoints.crop_network import CropJoints, CropNetwork, CropNetworkConfig
 from mp3d_jax.models.keypoints.heatmaps import cross_entropy
 from mp3d_jax.runtime import compute_dtype
 from mp3d_jax.training.pictures import draw_joints
 from mp3d_jax.training.recipe import Batch, Metrics, Pictures, Run, Task
 from mp3d_jax.weights.dinov2 import import_dinov2
-from mp3d_jax.weights.folder import Part
+from mp3d_jax.weights.folder import Part, read_folder
 from mp3d_jax.weights.hub import DETR_RESNET_50, DINOV2_SMALL, Trunk, read_trunk
-from mp3d_jax.weights.parts import DetectorConfig
-from mp3d_jax.weights.tables import named_tensors
+from mp3d_jax.weights.parts import DetectorConfig, part_of
+from mp3d_jax.weights.tables import fill, named_tensors
 
 _VALIDATION_BATCH = 8
 _find_joints = nnx.jit(CropNetwork.find_joints)
@@ -46,10 +47,17 @@ class KeypointTask(Task[CropNetwork]):
     augmentation: CropAugmentation = dataclasses.field(default_factory=CropAugmentation)
     early_crops: tuple[tuple[float, int, int], ...] = ()
     """(until this share of the run, width, height): small crops teach the most per second."""
+    start_from: str | None = None
+    """A model folder whose crop network, of the same sizes, is trained further."""
+    similarity_weight: float = 0.0
+    """Of a loss on the decoded joints, by COCO's keypoint similarity."""
 
     def build(self, rngs: nnx.Rngs) -> CropNetwork:
         model = CropNetwork(self.network, dtype=compute_dtype(), rngs=rngs)
         import_dinov2(model.trunk, read_trunk(self.trunk))
+        if self.start_from:
+            part = part_of(read_folder(self.start_from), "keypoints", "crop_network")
+            fill(model, part.tensors, what=self.start_from, only=nnx.Param)
         return model
 
     def batches(self, data: Path, run: Run) -> Iterator[Batch]:
@@ -69,7 +77,12 @@ class KeypointTask(Task[CropNetwork]):
             for row in rows:
                 cutter, photo, person = mixed[step * run.batch_size + row]
                 rng = np.random.default_rng([run.seed, step, row])
-                examples.append(cutter.augmented(photo, person, size, self.augmentation, rng))
+                example = cutter.augmented(photo, person, size, self.augmentation, rng)
+                if rng.random() < self.augmentation.neighbour_chance:
+                    cutter, photo, person = mixed[int(rng.integers(run.steps * run.batch_size))]
+                    other = cutter.plain(photo, person, size)
+                    example = with_neighbour(example, other, cutter.target, rng)
+                examples.append(example)
             return stack(examples)
 
         batches = grain.MapDataset.range(run.steps).map(cut)
@@ -92,13 +105,13 @@ class KeypointTask(Task[CropNetwork]):
         heatmaps = _masked_mean(cross_entropy(logits, model.to_cells(batch["xy_crop_px"])), present)
         presence = optax.sigmoid_binary_cross_entropy(presence_logits, present)
         presence = _masked_mean(presence, batch["annotated"])
-        return heatmaps + 0.5 * presence, {"heatmaps": heatmaps, "presence": presence}
+        found = model.decode(logits, presence_logits, batch["box_size_px"])
+        oks = self._oks(found, batch).mean()
+        terms = {"heatmaps": heatmaps, "presence": presence, "oks": oks}
+        return heatmaps + 0.5 * presence + self.similarity_weight * (1 - oks), terms
 
     def score(self, model: CropNetwork, batch: Batch, key: Array) -> Metrics:
-        found = model.find_joints(batch["crop"], batch["box_size_px"])
-        squared = jnp.sum((found.xy_crop_px - batch["xy_crop_px"]) ** 2, axis=-1)
-        spread = 8 * oks_sigmas(Skeleton(self.network.joints)) ** 2 * batch["area_px"][:, None]
-        oks = _masked_mean(jnp.exp(-squared / spread), batch["present"], axis=-1)
+        oks = self._oks(model.find_joints(batch["crop"], batch["box_size_px"]), batch)
         recall = jnp.mean(oks[:, None] >= jnp.linspace(0.5, 0.95, 10))
         return {"oks": oks.mean(), "average_recall": recall}
 
@@ -123,6 +136,11 @@ class KeypointTask(Task[CropNetwork]):
             "detector": Part("detr", dataclasses.asdict(DetectorConfig()), DETR_RESNET_50),
             "keypoints": Part("crop_network", config, self.trunk, training, tensors),
         }
+
+    def _oks(self, found: CropJoints, batch: Batch) -> Float[Array, " batch"]:
+        squared = jnp.sum((found.xy_crop_px - batch["xy_crop_px"]) ** 2, axis=-1)
+        spread = 8 * oks_sigmas(Skeleton(self.network.joints)) ** 2 * batch["area_px"][:, None]
+        return _masked_mean(jnp.exp(-squared / (spread + 1e-3)), batch["present"], axis=-1)
 
     def _cutter(self, source: Source, data: Path) -> PersonCrops:
         target = Skeleton(self.network.joints)

@@ -12,72 +12,96 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from mp3d_jax.datasets.bodies import vary
-from mp3d_jax.datasets.builders import Reader, open_motions
+from mp3d_jax.datasets.builders import Reader
 from mp3d_jax.datasets.draws import Draws
-from mp3d_jax.datasets.examples import Motion
+from mp3d_jax.datasets.poses import Poses
 from mp3d_jax.datasets.views import View, ViewAugmentation, observe
-from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import MP3D, MUPOTS
 from mp3d_jax.models.lifter import Lifted, Lifter, LifterConfig
+from mp3d_jax.placement import lift_and_place
 from mp3d_jax.runtime import compute_dtype
 from mp3d_jax.training.recipe import Batch, Metrics, Run, Task
-from mp3d_jax.weights.folder import Part
-from mp3d_jax.weights.tables import named_tensors
+from mp3d_jax.weights.folder import Part, read_folder
+from mp3d_jax.weights.parts import part_of
+from mp3d_jax.weights.tables import fill, named_tensors
 
 _SCORED = MP3D.indices(*MUPOTS.joints[:14])
 _PELVIS = MP3D.joints.index("pelvis")
 _VALIDATION_POSES = 8192
+_BONES = np.array(MP3D.bones).T
+_FOCAL_PX = 1000.0
 
 
 @dataclasses.dataclass(frozen=True)
 class LifterTask(Task[Lifter]):
     motion: Reader
     held_out_subjects: tuple[str, ...]
+    more_motion: tuple[Reader, ...] = ()
     network: LifterConfig = dataclasses.field(default_factory=LifterConfig)
     views: ViewAugmentation = dataclasses.field(default_factory=ViewAugmentation)
+    start_from: str | None = None
+    """A model folder whose lifter, of the same sizes, is trained further."""
+    bone_weight: float = 0.0
+    """Of the error in bone lengths. Without it, limbs that are not seen shrink toward a mean."""
+    root_weight: float = 0.0
+    """Of the error in where the pose is placed, as a share of its distance."""
+    through_solver: bool = True
+    """Whether that error's gradient passes through placement, to the pose and its uncertainties."""
 
     def build(self, rngs: nnx.Rngs) -> Lifter:
-        return Lifter(self.network, dtype=compute_dtype(), rngs=rngs)
+        model = Lifter(self.network, dtype=compute_dtype(), rngs=rngs)
+        if self.start_from:
+            part = part_of(read_folder(self.start_from), "lifter", "lifter")
+            fill(model, part.tensors, what=self.start_from)
+        return model
 
     def batches(self, data: Path, run: Run) -> Iterator[Batch]:
-        poses = _Poses(self._clips(data, held_out=False))
+        poses = Poses.of((self.motion, *self.more_motion), data, self.held_out_subjects, False)
         steps = grain.MapDataset.range(run.steps).seed(run.seed)
         rows = run.local_rows
-        batches = steps.random_map(lambda _, rng: poses.sample(rows, rng))
+        batches = steps.random_map(lambda _, rng: {"joints_world_m": poses.sample(rows, rng)})
         return iter(batches.to_iter_dataset(grain.ReadOptions(1, prefetch_buffer_size=4)))
 
     def validation(self, data: Path) -> list[Batch]:
-        poses = _Poses(self._clips(data, held_out=True))
-        return [poses.sample(range(_VALIDATION_POSES), np.random.default_rng(0))]
+        poses = Poses.of((self.motion,), data, self.held_out_subjects, True)
+        return [
+            {"joints_world_m": poses.sample(range(_VALIDATION_POSES), np.random.default_rng(0))}
+        ]
 
     def loss(self, model: Lifter, batch: Batch, key: Array) -> tuple[Float[Array, ""], Metrics]:
         view = self._film(batch, key)
         lifted = model(view.rays, view.confidence)
         error_m = _joint_errors(lifted, view).mean()
         off_ray_m, log_size = _misfit(jax.lax.stop_gradient(lifted), view)
-        given = view.confidence > 0
-        lateral = jnp.mean(given * _laplace_loss(off_ray_m, lifted.lateral_sd_m))
-        size = jnp.mean(_laplace_loss(log_size, lifted.log_size_sd))
-        return error_m + 0.003 * (lateral + size), {"error_mm": 1000 * error_m}
+        loss = error_m + self.bone_weight * _bone_errors(lifted, view).mean()
+        figures = {"error_mm": 1000 * error_m}
+        if self.root_weight:
+            root_error, log_size = _root_errors(lifted, view, self.through_solver)
+            # Bounded, since a few people who show hardly any joints would rule the gradient.
+            loss += self.root_weight * jnp.mean(0.2 * jnp.log1p(root_error / 0.2))
+            figures["root_error_percent"] = 100 * jnp.minimum(root_error, 1).mean()
+        lateral = jnp.mean((view.confidence > 0) * _laplace_loss(off_ray_m, lifted.lateral_sd_m))
+        size = jnp.mean(_laplace_loss(jax.lax.stop_gradient(log_size), lifted.log_size_sd))
+        return loss + 0.003 * (lateral + size), figures
 
     def score(self, model: Lifter, batch: Batch, key: Array) -> Metrics:
         view = self._film(batch, key)
-        errors = _joint_errors(model.symmetric(view.rays, view.confidence), view)[:, _SCORED]
-        return {"mpjpe_mm": 1000 * errors.mean(), "pck": 100 * jnp.mean(errors < 0.15)}
+        lifted = model.symmetric(view.rays, view.confidence)
+        errors = _joint_errors(lifted, view)[:, _SCORED]
+        root_error, log_size = _root_errors(lifted, view, through_solver=False)
+        return {
+            "mpjpe_mm": 1000 * errors.mean(),
+            "pck": 100 * jnp.mean(errors < 0.15),
+            "bone_error_mm": 1000 * _bone_errors(lifted, view).mean(),
+            "root_error_percent": 100 * jnp.minimum(root_error, 1).mean(),
+            "depth_bias_percent": 100 * jnp.median(log_size),
+        }
 
     def export(self, model: Lifter) -> dict[str, Part]:
         tensors = {name: np.asarray(value) for name, value in named_tensors(model).items()}
-        training = {"data": repr(self.motion), "held-out subjects": self.held_out_subjects}
+        data = ", ".join(map(repr, (self.motion, *self.more_motion)))
+        training = {"data": data, "held-out subjects": self.held_out_subjects}
         return {"lifter": Part("lifter", dataclasses.asdict(self.network), None, training, tensors)}
-
-    def _clips(self, data: Path, *, held_out: bool) -> list[Motion]:
-        motions = open_motions(self.motion, data)
-        clips = [m for m in motions if (m.subject in self.held_out_subjects) == held_out]
-        if not clips:
-            raise Mp3dError(
-                f"--task.held-out-subjects must name some subjects of {self.motion}, but not all."
-            )
-        return clips
 
     def _film(self, batch: Batch, key: Array) -> View:
         def one(body: Array, donor: Array, key: Array) -> View:
@@ -92,23 +116,36 @@ class LifterTask(Task[Lifter]):
         return jax.lax.optimization_barrier(views)
 
 
-class _Poses:
-    """All frames in memory. A long clip counts for more than a short one, but not in proportion."""
-
-    def __init__(self, clips: list[Motion]) -> None:
-        self._joints = np.concatenate([clip.joints_world_m for clip in clips])
-        lengths = np.array([len(clip.joints_world_m) for clip in clips])
-        self._cumulative = np.cumsum(np.repeat(lengths**-0.25, lengths))
-
-    def sample(self, rows: range, rng: np.random.Generator) -> Batch:
-        # Row n takes the step's nth number: a generator for each row would cost more than the step.
-        draws = rng.uniform(0, self._cumulative[-1], rows.stop)[rows.start :]
-        return {"joints_world_m": self._joints[np.searchsorted(self._cumulative, draws)]}
-
-
 def _joint_errors(lifted: Lifted, view: View) -> Float[Array, "batch joint"]:
     truth = view.joints_camera_m - view.joints_camera_m[:, _PELVIS, None]
     return jnp.sqrt(jnp.sum((lifted.joints_root_m - truth) ** 2, axis=-1) + 1e-6)
+
+
+def _bone_errors(lifted: Lifted, view: View) -> Float[Array, "batch bone"]:
+    ours, theirs = (
+        jnp.sqrt(jnp.sum((joints[:, _BONES[0]] - joints[:, _BONES[1]]) ** 2, axis=-1) + 1e-6)
+        for joints in (lifted.joints_root_m, view.joints_camera_m)
+    )
+    return jnp.abs(ours - theirs)
+
+
+def _root_errors(
+    lifted: Lifted, view: View, through_solver: bool
+) -> tuple[Float[Array, " batch"], Float[Array, " batch"]]:
+    """With the true lens: how far off each is placed, as a share, and ln(depth / true depth)."""
+    placed = lift_and_place(
+        lambda *_: jax.tree.map(lambda x: x[:, None], lifted),
+        _FOCAL_PX * view.true_rays[:, None],
+        view.confidence[:, None],
+        (_FOCAL_PX, _FOCAL_PX),
+        _FOCAL_PX,
+        principal_point=(0.0, 0.0),
+        through_solver=through_solver,
+        max_iterations=6,
+    )
+    root, truth = placed.placement.translation[:, 0], view.joints_camera_m[:, _PELVIS]
+    share = jnp.sqrt(jnp.sum((root - truth) ** 2, axis=-1) / jnp.sum(truth**2, axis=-1) + 1e-8)
+    return share, jnp.log(jnp.clip(root[:, 2] / truth[:, 2], 0.5, 2))
 
 
 def _misfit(

@@ -47,8 +47,7 @@ def convert_file(
         tensors, joints=joints, epsilon=batch_norm_epsilon, dtype=jnp.float32, what=str(path)
     )
     origin = {"imported from": path.name, "sha256": digest, "epsilon": batch_norm_epsilon}
-    lifter = read_folder("default").parts["lifter"]
-    return ModelFolder(KIND, export_hg_rcnn(model, origin) | {"lifter": lifter})
+    return ModelFolder(KIND, read_folder("default").parts | export_hg_rcnn(model, origin))
 
 
 def import_keypoint_rcnn(

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.box_lifter import BoxLifter, BoxLifterConfig
+from mp3d_jax.models.camera_network import CameraNetwork, CameraNetworkConfig
 from mp3d_jax.models.detection.detr import Detr
 from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
 from mp3d_jax.models.lifter import Lifter, LifterConfig
@@ -34,12 +35,12 @@ class DetectorConfig:
 
 
 def load_detector(model: ModelFolder, dtype: DTypeLike) -> tuple[Detr, DetectorConfig]:
-    part = _part(model, "detector", "detr")
+    part = part_of(model, "detector", "detr")
     return import_detr(_trunk_tensors(part), dtype=dtype), parse_config(DetectorConfig, part.config)
 
 
 def load_crop_network(model: ModelFolder, dtype: DTypeLike) -> CropNetwork:
-    part = _part(model, "keypoints", "crop_network")
+    part = part_of(model, "keypoints", "crop_network")
     config = parse_config(CropNetworkConfig, part.config)
     network = nnx.eval_shape(lambda: CropNetwork(config, dtype=dtype, rngs=nnx.Rngs(0)))
     fill(network, part.tensors, what="weights.safetensors", only=nnx.Param)
@@ -52,7 +53,7 @@ def load_crop_network(model: ModelFolder, dtype: DTypeLike) -> CropNetwork:
 
 def load_lifter(model: ModelFolder) -> Lifter | BoxLifter:
     """Always in float32: it costs little, and distances should not depend on the hardware."""
-    part = _part(model, "lifter", "lifter", _BOX_LIFTER)
+    part = part_of(model, "lifter", "lifter", _BOX_LIFTER)
 
     def build() -> Lifter | BoxLifter:
         rngs = nnx.Rngs(0)
@@ -64,12 +65,22 @@ def load_lifter(model: ModelFolder) -> Lifter | BoxLifter:
     return build_filled(build, part.tensors, what="weights.safetensors")
 
 
+def load_camera_network(model: ModelFolder) -> CameraNetwork:
+    part = part_of(model, "camera", "camera_network")
+    config = parse_config(CameraNetworkConfig, part.config)
+
+    def build() -> CameraNetwork:
+        return CameraNetwork(config, dtype=jnp.float32, rngs=nnx.Rngs(0))
+
+    return build_filled(build, part.tensors, what="weights.safetensors")
+
+
 def export_box_lifter(lifter: BoxLifter, training: dict[str, Any]) -> dict[str, Part]:
     config, tensors = dataclasses.asdict(lifter.config), jax.device_get(named_tensors(lifter))
     return {"lifter": Part(_BOX_LIFTER, config, None, training, tensors)}
 
 
-def _part(model: ModelFolder, name: str, *architectures: str) -> Part:
+def part_of(model: ModelFolder, name: str, *architectures: str) -> Part:
     part = model.parts.get(name)
     if part is None:
         raise Mp3dError(f"This model has no {name}. Export it with --base set to one that has.")

@@ -16,6 +16,7 @@ from mp3d_jax.datasets.stick_figures import StickFigures
 from mp3d_jax.geometry.skeletons import COCO, MP3D
 from mp3d_jax.models.backbones.dinov2 import Dinov2Config
 from mp3d_jax.training.box_lifter_task import BoxLifterTask
+from mp3d_jax.training.camera_task import CameraTask
 from mp3d_jax.training.end_to_end_task import EndToEndTask
 from mp3d_jax.training.keypoint_task import KeypointTask
 from mp3d_jax.training.lifter_task import LifterTask
@@ -104,7 +105,11 @@ def _task(task, root):
             network = replace(task.network, width=8)
             return replace(task, train=train, held_out=held_out, network=network)
         case LifterTask():
-            return replace(task, motion=Clips(), network=replace(task.network, width=8, blocks=1))
+            network = replace(task.network, width=8, blocks=1)
+            return replace(task, motion=Clips(), more_motion=(), start_from=None, network=network)
+        case CameraTask():
+            network = replace(task.network, slots=4, width=8, rounds=1)
+            return replace(task, motion=Clips(), network=network, cast=1)
         case KeypointTask():
             weights = (root / "dinov2" / "model.safetensors").read_bytes()
             sizes = {"taps": (0, 1), "channels": (4, 4), "crop_size_px": (28, 28)}
@@ -116,6 +121,7 @@ def _task(task, root):
                 network=replace(task.network, trunk=_DINOV2, **sizes),
                 trunk=Trunk("dinov2", hashlib.sha256(weights).hexdigest()),
                 early_crops=(),
+                start_from=None,
             )
     raise NotImplementedError(f"Say here how a {type(task).__name__} shrinks.")
 

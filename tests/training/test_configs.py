@@ -17,8 +17,9 @@ from mp3d_jax.geometry.skeletons import H36M
 from mp3d_jax.models.box_lifter import BoxLifter
 from mp3d_jax.models.hg_rcnn import HgRcnn
 from mp3d_jax.pipeline import whole_image
-from mp3d_jax.training import cache, command, lifter_task, rcnn_task
+from mp3d_jax.training import cache, camera_task, command, lifter_task, rcnn_task
 from mp3d_jax.training.box_lifter_task import BoxLifterTask
+from mp3d_jax.training.camera_task import CameraTask
 from mp3d_jax.training.command import load_recipe
 from mp3d_jax.training.end_to_end_task import EndToEndTask
 from mp3d_jax.training.keypoint_task import KeypointTask
@@ -26,7 +27,12 @@ from mp3d_jax.training.loop import train
 from mp3d_jax.training.rcnn_task import RcnnTask
 from mp3d_jax.weights.folder import ModelFolder, read_folder, write_folder
 from mp3d_jax.weights.hg_rcnn import KIND, export_hg_rcnn, load_hg_rcnn
-from mp3d_jax.weights.parts import export_box_lifter, load_crop_network, load_lifter
+from mp3d_jax.weights.parts import (
+    export_box_lifter,
+    load_camera_network,
+    load_crop_network,
+    load_lifter,
+)
 from mp3d_jax.weights.tables import named_tensors
 from tests.training.shrunk import PHOTOS, seeded, shrink, write_data
 
@@ -43,6 +49,7 @@ def data(tmp_path_factory):
         patch.setenv("MP3D_DTYPE", "float32")
         patch.setenv("MP3D_TRUNKS", str(root))
         patch.setattr(lifter_task, "_VALIDATION_POSES", 2)
+        patch.setattr(camera_task, "_VALIDATION_ROWS", 2)
         # Seeded weights give neither sharp joints nor the person's box.
         patch.setattr(whole_image, "_SEEN_SHARPNESS", 0.0)
         patch.setattr(whole_image, "_PROPOSALS_PER_PERSON", 0)
@@ -82,6 +89,8 @@ def fresh(config, dtype):
 def loaded_tensors(task, folder):
     if isinstance(task, KeypointTask):
         return named_tensors(load_crop_network(folder, jnp.float32))
+    if isinstance(task, CameraTask):
+        return named_tensors(load_camera_network(folder))
     if not isinstance(task, RcnnTask):
         return named_tensors(load_lifter(folder))
     tensors = named_tensors(load_hg_rcnn(folder, jnp.float32))
@@ -116,7 +125,7 @@ def test_two_steps_export_loading_and_evaluation(name, data, start, tmp_path, mo
     folder = train(recipe, tmp_path)
 
     exported = read_folder(folder)
-    assert set(exported.parts) == {"detector", "keypoints", "lifter"}
+    assert set(exported.parts) - {"camera"} == {"detector", "keypoints", "lifter"}
     loaded = loaded_tensors(task, exported)
     for key, after in jax.device_get(trained).items():
         if frozen_by_config(task, key):
@@ -129,17 +138,18 @@ def test_two_steps_export_loading_and_evaluation(name, data, start, tmp_path, mo
             np.testing.assert_allclose(loaded[key], after, rtol=1e-3, atol=1e-6, err_msg=key)
 
     if type(task) is not RcnnTask:
-        part = exported.parts["keypoints" if isinstance(task, KeypointTask) else "lifter"]
-        figures = part.training["validation"]
+        part = {KeypointTask: "keypoints", CameraTask: "camera"}.get(type(task), "lifter")
+        figures = exported.parts[part].training["validation"]
         assert np.isfinite(list(figures.values())).all()
-        assert isinstance(task, KeypointTask) or 0 < figures["mpjpe_mm"] < 2000
+        assert part != "lifter" or 0 < figures["mpjpe_mm"] < 2000
     if isinstance(task, RcnnTask):
         labels, photos = data / PHOTOS.annotations, data / PHOTOS.images
         assert 0 <= evaluation.Coco(labels, photos, str(folder), min_score=0.0).run()["ap"] <= 100
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in ALL if name.startswith("lifter_") or "end" in name]
+    "name",
+    [name for name in ALL if name.startswith(("lifter_3dhp", "lifter_h36m")) or "end" in name],
 )
 def test_the_3d_configs_fields_are_flags(name):
     recipe = load_recipe(CONFIGS / f"{name}.py")

@@ -9,9 +9,10 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
 
-from mp3d_jax.geometry.skeletons import COCO
+from mp3d_jax.geometry.boxes import BODY_SHARE
+from mp3d_jax.geometry.skeletons import COCO, Skeleton, oks_sigmas
 from mp3d_jax.models.backbones.dinov2 import Dinov2, Dinov2Config, patches
-from mp3d_jax.models.keypoints.heatmaps import probabilities, soft_argmax
+from mp3d_jax.models.keypoints.heatmaps import closest_guess, probabilities, soft_argmax
 from mp3d_jax.models.keypoints.hourglass import Hourglass, unfold
 from mp3d_jax.models.layers import Dense, normalise_rgb, product, standardise
 
@@ -27,6 +28,8 @@ class CropNetworkConfig:
     """Width and height at inference, in whole patches."""
     margin: float = 1.15
     """How much larger than the person's box the crop is."""
+    mirrored: bool = False
+    """At inference, read each crop's mirror image too, at twice the cost."""
 
 
 class CropJoints(NamedTuple):
@@ -35,6 +38,8 @@ class CropJoints(NamedTuple):
     """The probability that the joint can be seen in the crop."""
     sharpness: Float[Array, "batch joint"]
     """If it can, the probability that it is near `xy_crop_px`."""
+    similarity: Float[Array, "batch joint"]
+    """If it can, the keypoint similarity to the truth that the heatmap expects."""
 
 
 class CropNetwork(nnx.Module):
@@ -79,11 +84,32 @@ class CropNetwork(nnx.Module):
     def find_joints(
         self, crops: UInt8[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
     ) -> CropJoints:
-        logits, presence = self(crops, box_size_px)
-        xy_cells, sharpness = soft_argmax(logits)
-        return CropJoints(
-            (xy_cells + 0.5) * self.cell_px - 0.5, jax.nn.sigmoid(presence), sharpness
-        )
+        return self.decode(*self(crops, box_size_px), box_size_px)
+
+    def decode(
+        self,
+        logits: Float[Array, "batch joint row column"],
+        presence_logits: Float[Array, "batch joint"],
+        box_size_px: Float[Array, "batch 2"],
+    ) -> CropJoints:
+        body_cells = jnp.sqrt(BODY_SHARE * box_size_px.prod(axis=-1, keepdims=True)) / self.cell_px
+        tolerance = jnp.maximum(2 * oks_sigmas(Skeleton(self.config.joints)) * body_cells, 1)
+        peak_cells, sharpness = soft_argmax(logits)
+        xy_cells, similarity = closest_guess(logits, peak_cells, tolerance)
+        xy_px = (xy_cells + 0.5) * self.cell_px - 0.5
+        return CropJoints(xy_px, jax.nn.sigmoid(presence_logits), sharpness, similarity)
+
+    def find_joints_twice(
+        self, crops: UInt8[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
+    ) -> CropJoints:
+        """From the mean heatmaps of each crop and its mirror image."""
+        swap, count = Skeleton(self.config.joints).mirror, len(crops)
+        both = jnp.concatenate([crops, crops[:, :, ::-1]])
+        logits, presence = self(both, jnp.tile(box_size_px, (2, 1)))
+        heatmaps = probabilities(logits)
+        mean = (heatmaps[:count] + heatmaps[count:, swap, :, ::-1]) / 2
+        presence = (presence[:count] + presence[count:, swap]) / 2
+        return self.decode(jnp.log(mean + 1e-30), presence, box_size_px)
 
     def to_cells(self, xy_crop_px: Float[Array, "*batch 2"]) -> Float[Array, "*batch 2"]:
         return (xy_crop_px + 0.5) / self.cell_px - 0.5

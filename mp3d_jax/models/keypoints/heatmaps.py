@@ -40,6 +40,27 @@ def soft_argmax(logits: Logits) -> tuple[Float[Array, "*batch 2"], Float[Array, 
     return xy, mass
 
 
+def closest_guess(
+    logits: Logits, start_cells: Float[Array, "*batch 2"], tolerance_cells: Float[Array, "*batch"]
+) -> tuple[Float[Array, "*batch 2"], Float[Array, "*batch"]]:
+    """The point near `start_cells` that is likeliest to be close to the truth, and how likely.
+
+    Closeness is a Gaussian of the distance, as in COCO's keypoint similarity.
+    """
+    heatmap, xy = probabilities(logits), start_cells
+    columns, rows = (jnp.arange(cells) for cells in logits.shape[:-3:-1])
+    for _ in range(3):
+        along_x, along_y = (
+            jnp.exp(-0.5 * ((cells - xy[..., axis, None]) / tolerance_cells[..., None]) ** 2)
+            for axis, cells in enumerate((columns, rows))
+        )
+        near = heatmap * along_y[..., :, None] * along_x[..., None, :] + 1e-20
+        mass = near.sum(axis=(-2, -1))
+        sums = jnp.sum(near.sum(axis=-2) * columns, axis=-1), jnp.sum(near.sum(-1) * rows, axis=-1)
+        xy = jnp.stack(sums, axis=-1) / mass[..., None]
+    return xy, mass
+
+
 def _log_softmax(logits: Logits) -> Logits:
     return jax.nn.log_softmax(logits.reshape(*logits.shape[:-2], -1)).reshape(logits.shape)
 

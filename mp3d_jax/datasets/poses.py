@@ -1,0 +1,53 @@
+"""Drawing poses from motion capture that is held in memory."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from mp3d_jax.datasets.builders import Reader, open_motions
+from mp3d_jax.datasets.examples import Motion
+from mp3d_jax.errors import Mp3dError
+
+
+class Poses:
+    """A long clip counts for more than a short one, but not in proportion."""
+
+    def __init__(self, clips: Sequence[Motion]) -> None:
+        self._joints = np.concatenate([clip.joints_world_m for clip in clips])
+        lengths = np.array([len(clip.joints_world_m) for clip in clips])
+        self._ends = np.repeat(np.cumsum(lengths), lengths)
+        self._starts = self._ends - np.repeat(lengths, lengths)
+        self._cumulative = np.cumsum(np.repeat(lengths**-0.25, lengths))
+
+    @classmethod
+    def of(
+        cls, readers: Sequence[Reader], data: Path, subjects: Sequence[str], held_out: bool
+    ) -> "Poses":
+        """The clips of the held-out `subjects`, or else those of everyone else."""
+        motions = (motion for reader in readers for motion in open_motions(reader, data))
+        clips = [motion for motion in motions if (motion.subject in subjects) == held_out]
+        if not clips:
+            raise Mp3dError(
+                f"--task.held-out-subjects must name some subjects of {readers[0]}, but not all."
+            )
+        return cls(clips)
+
+    def sample(self, rows: range, rng: np.random.Generator) -> Float[np.ndarray, "row joint 3"]:
+        return self._joints[self._frames(rows, rng)]
+
+    def excerpts(
+        self, count: int, frames: int, rng: np.random.Generator
+    ) -> Float[np.ndarray, "count frames joint 3"]:
+        """Frames of one clip each, in no order, from a moment of it up to the whole."""
+        middle = self._frames(range(count), rng)[:, None]
+        reach = np.exp(rng.uniform(np.log(5), np.log(1000), (count, 1))).astype(int)
+        low = np.maximum(middle - reach, self._starts[middle])
+        high = np.minimum(middle + reach, self._ends[middle])
+        return self._joints[rng.integers(low, high, (count, frames))]
+
+    def _frames(self, rows: range, rng: np.random.Generator) -> Int[np.ndarray, " row"]:
+        # Row n takes the step's nth number: a generator for each row would cost more than the step.
+        draws = rng.uniform(0, self._cumulative[-1], rows.stop)[rows.start :]
+        return np.searchsorted(self._cumulative, draws)
