@@ -1,24 +1,20 @@
 """Running the detector on images of any size, with one program for wide and one for tall ones."""
 
 import collections
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import jax
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import UInt8
 from PIL import Image
 
 from mp3d_jax.models.detection.detr import Detr
+from mp3d_jax.pipeline import quarters
 from mp3d_jax.pipeline.programs import compiled, padded
+from mp3d_jax.pipeline.sightings import Boxes
 from mp3d_jax.weights.parts import DetectorConfig
 
 Size = tuple[int, int]
-
-
-class Boxes(NamedTuple):
-    xyxy_px: Float[np.ndarray, "person 4"]
-    scores: Float[np.ndarray, " person"]
 
 
 class BoxFinder:
@@ -29,24 +25,41 @@ class BoxFinder:
 
     def __call__(self, images: Sequence[Image.Image], min_score: float) -> list[Boxes]:
         """The boxes of up to `batch_size` images, each in its own pixels and inside it."""
+        config, people = self._config, []
+        least = max(min_score, config.min_box_score)
+        for image, whole in zip(images, self._candidates(images), strict=True):
+            found = whole.where(whole.scores >= least)
+            regions = quarters.worth_a_look(whole, image.size, self._scale(image), config)
+            closer = self._candidates([image.crop(region) for region in regions])
+            for region, boxes in zip(regions, closer, strict=True):
+                sure = boxes.where(boxes.scores >= least)
+                found = quarters.merged(found, sure, region, image.size)
+            people.append(found.where(found.longer_side_px >= config.min_box_px))
+        return people
+
+    def _candidates(self, images: Sequence[Image.Image]) -> list[Boxes]:
         by_canvas = collections.defaultdict(list)
         for i, image in enumerate(images):
             by_canvas[_canvas_size(image.size, self._config)].append(i)
         boxes = {}
-        for members in by_canvas.values():
-            canvases = [self._on_canvas(images[i]) for i in members]
-            sizes = np.array([fitted_size(images[i].size, self._config) for i in members], np.int32)
-            inputs = (padded(rows, self.batch_size) for rows in (canvases, sizes[:, ::-1]))
-            found = jax.device_get(self._detect(*inputs))
-            for slot, i in enumerate(members):
-                scores = found.scores[slot]
-                size = np.tile(images[i].size, 2)
-                corners = (found.boxes_xyxy_px[slot] + 0.5) * size / np.tile(sizes[slot], 2)
-                corners = np.clip(corners - 0.5, 0, size - 1)
-                kept = scores >= max(min_score, self._config.min_box_score)
-                kept &= np.max(corners[:, 2:] - corners[:, :2], axis=-1) >= self._config.min_box_px
-                boxes[i] = Boxes(corners[kept], scores[kept])
+        for alike in by_canvas.values():
+            for start in range(0, len(alike), self.batch_size):
+                members = alike[start : start + self.batch_size]
+                boxes.update(zip(members, self._batch([images[i] for i in members]), strict=True))
         return [boxes[i] for i in range(len(images))]
+
+    def _batch(self, images: Sequence[Image.Image]) -> Iterator[Boxes]:
+        canvases = [self._on_canvas(image) for image in images]
+        sizes = np.array([fitted_size(image.size, self._config) for image in images], np.int32)
+        inputs = (padded(rows, self.batch_size) for rows in (canvases, sizes[:, ::-1]))
+        found = jax.device_get(self._detect(*inputs))
+        for slot, image in enumerate(images):
+            size = np.tile(image.size, 2)
+            corners = (found.boxes_xyxy_px[slot] + 0.5) * size / np.tile(sizes[slot], 2)
+            yield Boxes(np.clip(corners - 0.5, 0, size - 1), found.scores[slot])
+
+    def _scale(self, image: Image.Image) -> float:
+        return max(fitted_size(image.size, self._config)) / max(image.size)
 
     def _on_canvas(self, image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
         canvas = Image.new("RGB", _canvas_size(image.size, self._config))

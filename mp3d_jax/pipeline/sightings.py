@@ -1,6 +1,7 @@
 """What passes from the 2D stage to the 3D stage."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -12,6 +13,18 @@ _DUPLICATE_OKS = 0.7
 _FEWEST_LIMB_JOINTS = 8
 _STRAY_DISTANCES = 6
 """For someone standing, about 2.3 m from the hips."""
+
+
+class Boxes(NamedTuple):
+    xyxy_px: Float[np.ndarray, "person 4"]
+    scores: Float[np.ndarray, " person"]
+
+    @property
+    def longer_side_px(self) -> Float[np.ndarray, " person"]:
+        return np.max(self.xyxy_px[:, 2:] - self.xyxy_px[:, :2], axis=-1)
+
+    def where(self, kept: Bool[np.ndarray, " person"]) -> "Boxes":
+        return Boxes(self.xyxy_px[kept], self.scores[kept])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

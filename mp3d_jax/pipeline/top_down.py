@@ -14,9 +14,9 @@ from PIL import Image
 from mp3d_jax.geometry import crops
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.keypoints.crop_network import CropJoints, CropNetwork
-from mp3d_jax.pipeline.person_boxes import Boxes, BoxFinder
+from mp3d_jax.pipeline.person_boxes import BoxFinder
 from mp3d_jax.pipeline.programs import compiled, one_ahead, padded
-from mp3d_jax.pipeline.sightings import Sightings, without_duplicates
+from mp3d_jax.pipeline.sightings import Boxes, Sightings, without_duplicates
 
 _SEEN_PRESENCE = 0.15
 _FEWEST_JOINTS = 3

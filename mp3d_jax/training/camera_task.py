@@ -26,9 +26,8 @@ _POSES_EACH = 16
 _CAST_CHUNK = 64
 _VALIDATION_ROWS = 512
 # People and frames of a shot. A row of a batch is filled with shots of one such kind.
-_SHOTS = np.array(
-    [(1, 1), (2, 1), (4, 1), (8, 1), (16, 1), (1, 8), (2, 4), (1, 32), (2, 16), (2, 16), (4, 8), (8, 4)]
-)  # fmt: skip
+_PHOTOS = [(1, 1), (2, 1), (4, 1), (8, 1), (16, 1)]
+_SHOTS = np.array([*_PHOTOS, (1, 8), (2, 4), (1, 32), (2, 16), (2, 16), (4, 8), (8, 4)])
 
 
 @dataclasses.dataclass(frozen=True)

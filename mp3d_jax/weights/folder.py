@@ -18,6 +18,11 @@ Config = TypeVar("Config")
 
 FORMAT, VERSION = "mp3d-model", 1
 SHIPPED = Path(__file__).parent / "shipped"
+# The default's weights, with the settings that cost too much time to be the default.
+_ACCURATE: dict[str, dict[str, Any]] = {
+    "detector": {"canvas_px": [896, 640], "min_box_score": 0.4, "closer_look": "always"},
+    "keypoints": {"mirrored": True},
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,12 +46,19 @@ class ModelFolder:
 
 def read_folder(name_or_folder: str | os.PathLike[str]) -> ModelFolder:
     """A shipped model by name, or a folder that `train.py` exported."""
+    if name_or_folder == "accurate":
+        default = read_folder("default")
+        parts = {
+            name: dataclasses.replace(part, config=part.config | _ACCURATE.get(name, {}))
+            for name, part in default.parts.items()
+        }
+        return ModelFolder(default.kind, parts)
     shipped = {path.name: path for path in SHIPPED.glob("*")}
     folder = Path(shipped.get(name_or_folder, name_or_folder))  # type: ignore[arg-type]
     if not (folder / "model.json").is_file():
         raise Mp3dError(
             f"{name_or_folder} is not a model. Give a folder with a model.json, "
-            f"or one of: {', '.join(sorted(shipped))}."
+            f"or one of: {', '.join(sorted([*shipped, 'accurate']))}."
         )
     try:
         return _read(folder)

@@ -1,7 +1,7 @@
 """Networks, ready for inference, from the parts of a model folder."""
 
 import dataclasses
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,8 @@ class DetectorConfig:
     """Boxes below this are not worth a crop."""
     min_box_px: int = 28
     """Nor are boxes with no side this long in the image: no pose shows, and many are phantoms."""
+    closer_look: Literal["never", "hinted", "always"] = "hinted"
+    """When the quarters of a large image are searched too: if one shows someone small, or always."""
 
 
 def load_detector(model: ModelFolder, dtype: DTypeLike) -> tuple[Detr, DetectorConfig]:
