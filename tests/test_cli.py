@@ -60,6 +60,18 @@ def test_predict_does_the_rest_when_one_file_is_bad(mp3d, trunks, sample, tmp_pa
     assert pictures == {"9.poses.jpg", "10.poses.jpg", "clip.poses.mp4"}
 
 
+def test_a_saved_result_takes_a_height(mp3d, tmp_path):
+    *_, before = mp3d("lift keypoints.json --fov 70 --sequence --capture-fps 50 --no-pictures")
+    shutil.move(tmp_path / "out" / "poses.json", tmp_path)
+    status, errors, after = mp3d("lift --height 1.9 --height 0=1.2 poses.json --no-pictures")
+    assert (status, errors) == (0, [])
+    assert [frame["time"] for frame in after["frames"]] == [0, 0.02]
+    assert after["frames"][0]["camera"] == before["frames"][0]["camera"]
+    [adult], [child] = (poses["frames"][0]["people"] for poses in (before, after))
+    ratio = child["joints_camera"][19][2] / adult["joints_camera"][19][2]
+    assert ratio == pytest.approx(1.2 / 1.72, rel=0.05)
+
+
 @pytest.mark.parametrize(
     ("line", "named"),
     [
@@ -70,6 +82,15 @@ def test_predict_does_the_rest_when_one_file_is_bad(mp3d, trunks, sample, tmp_pa
         ("lift keypoints.json --fov 60 --intrinsics 900 900 0 0", "not both"),
         ("lift keypoints.json --intrinsics 0.9 0.9 0.5 0.5", "in pixels"),
         ("lift keypoints.json --min-score 50", "from 0 to 1"),
+        ("lift keypoints.json --smooth 0", "auto, off"),
+        ("lift keypoints.json --smooth lots", "'lots'"),
+        ("lift keypoints.json --smooth 3", "--sequence"),
+        ("lift keypoints.json --capture-fps nan", "frames a second"),
+        ("lift keypoints.json --height 180", "metres"),
+        ("lift keypoints.json --height 1,8", "1.75"),
+        ("lift keypoints.json --height 0=1.8 --height 0=1.7", "twice"),
+        ("lift keypoints.json --height 4=1.8", "id 4"),
+        ("lift out/poses.json", "would be lost"),
     ],
 )
 def test_bad_input_gets_one_line_and_loses_no_earlier_result(mp3d, line, named):

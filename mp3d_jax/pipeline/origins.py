@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
+from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.pipeline.sightings import Sightings
 from mp3d_jax.scene import Camera, Frame
@@ -39,6 +40,7 @@ def from_saved(
     for shot, frames in enumerate(shots):
         given = all(person.joints_detected is None for frame in frames for person in frame.people)
         for frame in frames:
+            _check(frame)
             people = [person for person in frame.people if person.score >= min_score]
             xy = [
                 p.joints_image if p.joints_detected is None else p.joints_detected for p in people
@@ -66,3 +68,15 @@ def from_saved(
                 camera=camera if camera.focal_source in ("given", "exif") else None,
             )
             yield origin, sightings
+
+
+def _check(frame: Frame) -> None:
+    """People edit these files, to mend an id or to put in their own camera."""
+    where, camera = f"Frame {frame.index} of {frame.source!r}", frame.camera
+    if len({person.id for person in frame.people}) < len(frame.people):
+        raise Mp3dError(f"{where} has two people with one id. Give each their own.")
+    positive = np.array([camera.width, camera.height, camera.fx, camera.fy])
+    if not (
+        np.isfinite([*positive, camera.cx, camera.cy, camera.focal_sd]).all() and all(positive > 0)
+    ):
+        raise Mp3dError(f"{where} has an impossible camera. Give its size and lens in pixels.")

@@ -15,8 +15,8 @@ Heights = float | Mapping[Any, float] | None
 """Everyone's in metres, or some people's by id, where the key None stands for the rest."""
 
 _HEIGHTS_M = 0.3, 2.8
-_CUT_OFFS_HZ = 0.1, 1000
-_RATES = 0.001, 100_000
+_CUT_OFFS_HZ = 0.1, 1000.0
+_RATES = 0.001, 1e5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Settings:
         if self.smooth not in ("auto", "off") and not _within(self.smooth, *_CUT_OFFS_HZ):
             raise Mp3dError(
                 f"The smoothing is {self.smooth!r}; give auto, off, or a cut-off from "
-                f"{_CUT_OFFS_HZ[0]} to {_CUT_OFFS_HZ[1]} Hz."
+                f"{_CUT_OFFS_HZ[0]} to {_CUT_OFFS_HZ[1]:g} Hz."
             )
         if self.capture_fps is not None and not _within(self.capture_fps, *_RATES):
             raise Mp3dError(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-_DEPTH_OVER_LATERAL_SD = 3.0
+_DEPTH_OVER_LATERAL_SD = 2.5
 _STEPS = 8
 _FRAMES_AT_ONCE = 1024
 

@@ -14,7 +14,7 @@ PerSample = Float[np.ndarray, "frame channel"]
 FEWEST_FRAMES = 5
 # Mallows' Cp has 2, for white noise. A detector's errors last several frames.
 _COST_OF_FREEDOM = 4.0
-_WINDOW_S, _WINDOW_FRAMES = 0.15, 2.0
+_WINDOW_PERIODS, _WINDOW_FRAMES = 0.25, 2.0
 _TEMPERATURE = 4.0
 _SPIKE_SDS, _SPIKE_STEPS = 3.0, 2.5
 _SPIKE_REACH_S = 0.15
@@ -66,7 +66,7 @@ def adaptive_low_pass(
     ]
     risks = np.sum((values - np.array(curves)) ** 2, axis=-1) / sd**2
     risks += _COST_OF_FREEDOM * values.shape[-1] * np.array(leverages)
-    window = float(np.clip(_WINDOW_S / step, _WINDOW_FRAMES, len(times)))
+    window = float(np.clip(_WINDOW_PERIODS / (lowest_hz * step), _WINDOW_FRAMES, len(times)))
     nearby = ndimage.gaussian_filter1d(risks, window, axis=1) * window * math.sqrt(2 * math.pi)
     shares = special.softmax(-nearby / _TEMPERATURE, axis=0)
     # An abrupt change of cut-off would itself be a jerk.
@@ -74,13 +74,19 @@ def adaptive_low_pass(
     return np.einsum("kfc,kfca->fca", shares, curves)
 
 
-def noise_level(times: Times, values: Series, sd: PerSample) -> Float[np.ndarray, " channel"]:
-    """By what factor the white noise exceeds `sd`, from what no cubic through five frames fits."""
-    count = len(times) - 4
-    near = np.stack([times[i : count + i] for i in range(5)])
+def noise_level(
+    times: Times, values: Series, sd: PerSample, spacing_s: float = 0.0
+) -> Float[np.ndarray, " channel"]:
+    """By what factor the noise exceeds `sd`, from what no cubic through five frames fits.
+
+    The five are neighbours, or about `spacing_s` apart.
+    """
+    stride = max(min(round(spacing_s / _typical_step(times)), len(times) // 8), 1)
+    five = [slice(i * stride, len(times) - (4 - i) * stride) for i in range(5)]
+    near = np.stack([times[rows] for rows in five])
     differences = 1 / np.prod(near[:, None] - near + np.eye(5)[..., None], axis=1)
-    misfit = sum(d[:, None, None] * values[i : count + i] for i, d in enumerate(differences))
-    expected = sum((d[:, None] * sd[i : count + i]) ** 2 for i, d in enumerate(differences))
+    misfit = sum(d[:, None, None] * values[rows] for d, rows in zip(differences, five, strict=True))
+    expected = sum((d[:, None] * sd[rows]) ** 2 for d, rows in zip(differences, five, strict=True))
     return np.median(np.abs(misfit) / np.sqrt(expected)[..., None], axis=(0, 2)) / 0.6745
 
 

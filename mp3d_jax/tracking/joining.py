@@ -10,7 +10,10 @@ from mp3d_jax.tracking.colours import colour_cost, typical_colours
 from mp3d_jax.tracking.track import NEWCOMER_COST, People, Track
 
 _ABSENCE_S = 0.25
-_LONGEST_S, _LONGEST_BY_COLOUR_S = 3.0, 10.0
+_LONGEST_S = 3.0
+"""Of an absence, unless the clothes are known."""
+_GAPS_S = np.array([-0.3, 10.0])
+"""A detector may find someone twice as they come out from behind another."""
 _END_FRAMES = 15
 """Enough for a velocity."""
 _ABSENCE_COST, _ABSENCE_COST_PER_S = 1.0, 0.5
@@ -35,35 +38,49 @@ def rejoined(
     absent = (np.diff(frames[order]) > 1) & (gap_s > _ABSENCE_S) & (gap_s <= _LONGEST_S)
     pieces = np.split(order, np.flatnonzero(absent | (np.diff(ids[order]) != 0)) + 1)
     pieces.sort(key=lambda piece: piece[0])
-    firsts = np.array([piece[0] for piece in pieces])
-    starts = [_track(piece[::-1], -times, people) for piece in pieces]
-    first_frames, first_times, first_ids = frames[firsts], times[firsts], ids[firsts]
+    successors = _successors(pieces, ids, frames, times, people)
 
-    links = []
+    labels = np.empty_like(ids)
     for i, piece in enumerate(pieces):
-        last = piece[-1]
-        later = np.arange(
-            np.searchsorted(first_frames, frames[last], "right"),
-            np.searchsorted(first_times, times[last] + _LONGEST_BY_COLOUR_S, "right"),
-        )
-        links.append((i, len(pieces) + i, 0.0))  # To nobody.
+        labels[piece] = i
+    for piece, successor in zip(pieces, successors, strict=True):
+        if successor < len(pieces):
+            later = pieces[successor]
+            labels[later[frames[later] > frames[piece[-1]]]] = labels[piece[-1]]
+            # Where both were found at once, the lesser copy is left with an id of its own.
+            _, ours, theirs = np.intersect1d(frames[piece], frames[later], return_indices=True)
+            copies = np.stack([piece[ours], later[theirs]])
+            copies = copies[:, people.size_px[copies[1]] > people.size_px[copies[0]]]
+            labels[copies] = labels[copies[::-1]]
+    _, firsts, labels = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(firsts))[labels]
+
+
+def _successors(
+    pieces: Sequence[np.ndarray],
+    ids: Int[np.ndarray, " person"],
+    frames: Int[np.ndarray, " person"],
+    times: Float[np.ndarray, " person"],
+    people: People,
+) -> Int[np.ndarray, " piece"]:
+    """The piece that continues each; a number beyond the last for none."""
+    firsts, lasts = np.array([piece[[0, -1]] for piece in pieces]).T
+    first_times, backward = times[firsts], -times
+    starts = [_track(piece[::-1], backward, people) for piece in pieces]
+    links = [(i, len(pieces) + i, 0.0) for i in range(len(pieces))]
+    for i, last in enumerate(lasts):
+        low, high = np.searchsorted(first_times, times[last] + _GAPS_S)
+        later = np.arange(max(low, i + 1), high)
+        later = later[frames[lasts[later]] > frames[last]]
         if len(later):
-            costs = _link_costs(_track(piece, times, people), [starts[j] for j in later])
-            own = np.flatnonzero(first_ids[later] == ids[last])[:1]
+            costs = _link_costs(_track(pieces[i], times, people), [starts[j] for j in later])
+            own = np.flatnonzero(ids[firsts[later]] == ids[last])[:1]
             costs[own] = np.minimum(costs[own], 0) - _INCUMBENT_GAIN
             links += [(i, j, cost) for j, cost in zip(later, costs, strict=True) if cost < 0]
     rows, columns, costs = map(np.array, zip(*links, strict=True))
     # To the solver, a weight of 0 is no edge.
     graph = sparse.csr_array((costs - 1, (rows, columns)))
-    successors = sparse.csgraph.min_weight_full_bipartite_matching(graph)[1]
-
-    identity = np.full(2 * len(pieces), -1)
-    joined, count = np.empty_like(ids), 0
-    for i, piece in enumerate(pieces):
-        if identity[i] < 0:
-            identity[i], count = count, count + 1
-        joined[piece] = identity[successors[i]] = identity[i]
-    return joined
+    return sparse.csgraph.min_weight_full_bipartite_matching(graph)[1]
 
 
 def _track(
@@ -80,15 +97,20 @@ def _track(
 
 def _link_costs(end: Track, starts: Sequence[Track]) -> Float[np.ndarray, " start"]:
     """`starts` were tracked backward in time. Negative where a link beats a newcomer."""
-    gap_s = np.array([-start.time for start in starts]) - end.time
+    signed_gap_s = np.array([-start.time for start in starts]) - end.time
+    gap_s = np.abs(signed_gap_s)
     state_px = np.array([start.state_px for start in starts]) * [[1], [-1]]
-    columns = zip(*((s.size_px, s.joints_px, s.seen, s.colours) for s in starts), strict=True)
-    looks = People(state_px[:, 0], *map(np.array, columns))
     variance = np.array([start.covariance.diagonal() for start in starts])
+    columns = zip(*((s.size_px, s.joints_px, s.seen, s.colours) for s in starts), strict=True)
+    people = People(state_px[:, 0], *map(np.array, columns))
+
+    clothes = colour_cost(end.colours, people.colours)
+    known = clothes < _SAME_CLOTHES
     motion = end.bridge_cost(state_px, variance, gap_s)
-    known = colour_cost(end.colours, looks.colours) < _SAME_CLOTHES
-    anywhere = known & (gap_s > _ANYWHERE_AFTER_S)
-    motion[anywhere] = np.minimum(motion[anywhere], _ANYWHERE_COST)
-    absence = _ABSENCE_COST + _ABSENCE_COST_PER_S * np.minimum(gap_s, _LONGEST_S)
-    cost = motion + end.looks_cost(looks, end.time + gap_s) + absence - NEWCOMER_COST
+    motion = np.where(known & (gap_s > _ANYWHERE_AFTER_S), motion.clip(max=_ANYWHERE_COST), motion)
+    whole = motion + end.looks_cost(people, end.time + gap_s)
+    partial = end.partial_cost(people, gap_s) + clothes
+    # In the same frames, only a box within a box can be the same person.
+    cost = np.where(signed_gap_s > 0, np.minimum(whole, partial), partial)
+    cost += _ABSENCE_COST + _ABSENCE_COST_PER_S * np.minimum(gap_s, _LONGEST_S) - NEWCOMER_COST
     return np.where(known | (gap_s <= _LONGEST_S), cost, np.inf)

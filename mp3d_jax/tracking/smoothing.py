@@ -16,16 +16,23 @@ from mp3d_jax.tracking.filters import PerSample, Series, Times
 
 _LOWEST_HZ = 1.5
 _LOWEST_DISTANCE_HZ = 0.5
+_FARTHEST_S = 0.4
+"""Frames farther apart say nothing about each other's errors."""
+_WIDEST = math.radians(89)
+"""An overshoot must not end behind the camera."""
 _DOUBT_GAIN = 9.0
 """A detector's error grows as 1 + this × (1 − confidence)²."""
+_NOISE_SPACING_S = 1 / 15
+"""Closer frames look so alike that a detector repeats its errors, which then go unmeasured."""
 # Between distant frames motion looks like noise. These bounds keep it from being taken for such.
 _NOISE_M = (0.0005, 0.025)
 _NOISE_OVER_CALM_JOINTS = 2.5
+_ERRATIC_M, _ERRATIC_OVER_CALM, _ERRATIC_STEP_S = 0.016, 1.5, 0.2
 _INFERRED_SD_M = 0.05
 _SHARED_NOISE = 1.3
 """Joints err together, so their mean is less exact than their number suggests."""
 # A lifter's errors drift with the pose, even where the 2D joints are exact.
-_DEPTH_DRIFT_M, _DISTANCE_DRIFT = 0.015, 0.015
+_DEPTH_DRIFT_M, _DISTANCE_DRIFT = 0.015, 0.025
 _DEPTH_OVER_LATERAL, _DISTANCE_PER_LATERAL_M = 4.0, 2.5
 
 
@@ -48,31 +55,42 @@ def smooth_joints(
         hz: The cut-off. By default it follows the noise and the motion.
         still: The camera is known not to move, so a jolt of the whole body may be an error.
     """
-    if len(times) < filters.FEWEST_FRAMES:
+    if len(times) < filters.FEWEST_FRAMES or (not hz and np.median(np.diff(times)) > _FARTHEST_S):
         return joints_camera_m
     x, y, z = np.moveaxis(joints_camera_m, -1, 0)
     angles = np.stack([np.arctan2(x, z), np.arctan2(y, np.hypot(x, z))], axis=-1)
     ranges_m = np.linalg.norm(joints_camera_m, axis=-1, keepdims=True)
     distance_m = ndimage.median_filter(ranges_m.mean(axis=1), (5, 1), mode="reflect")
 
-    sd_m = _lateral_sd_m(times, angles * distance_m[..., None], confidence)
+    sd_m, erratic = _lateral_sd_m(times, angles * distance_m[..., None], confidence)
+    if erratic and hz is None:
+        # The frames are farther apart than their times say, as in a time-lapse.
+        times = times * max(_ERRATIC_STEP_S / np.median(np.diff(times)), 1)
     angles = _directions(times, angles, sd_m / distance_m, confidence, hz, still)
     ranges_m = _ranges(times, ranges_m, sd_m, distance_m, depth_sd_m, hz or math.inf)
 
-    across, down = np.moveaxis(angles, -1, 0)
+    across, down = np.moveaxis(angles.clip(-_WIDEST, _WIDEST), -1, 0)
     level = np.cos(down)
     return ranges_m * np.stack([level * np.sin(across), np.sin(down), level * np.cos(across)], -1)
 
 
-def _lateral_sd_m(times: Times, lateral_m: Series, confidence: PerSample) -> PerSample:
-    """The noise across the line of sight: its course from the confidence, its level as measured."""
+def _lateral_sd_m(times: Times, lateral_m: Series, confidence: PerSample) -> tuple[PerSample, bool]:
+    """The noise across the line of sight: its course from the confidence, its level as measured.
+
+    Also whether the limbs jump about more than noise explains.
+    """
     course = 1 + _DOUBT_GAIN * (1 - confidence) ** 2
-    level_m = filters.noise_level(times, lateral_m - _body(lateral_m, confidence), course)
-    seen = np.mean(confidence > 0, axis=0)
-    calm_m = np.quantile(level_m[seen >= min(seen.max(), 0.5)], 0.25)
-    level_m = np.clip(np.minimum(level_m, _NOISE_OVER_CALM_JOINTS * calm_m), *_NOISE_M)
+    offsets_m, seen = lateral_m - _body(lateral_m, confidence), np.mean(confidence > 0, axis=0)
+    telling = seen >= min(seen.max(), 0.5)
+    calm_m, lively_m = np.quantile(
+        filters.noise_level(times, offsets_m, course)[telling], [0.25, 0.85]
+    )
+    erratic = bool(lively_m > max(_ERRATIC_M, _ERRATIC_OVER_CALM * calm_m))
+    level_m = filters.noise_level(times, offsets_m, course, 0.0 if erratic else _NOISE_SPACING_S)
+    most_m = _NOISE_OVER_CALM_JOINTS * np.quantile(level_m[telling], 0.25)
+    level_m = np.clip(np.minimum(level_m, most_m), *_NOISE_M)
     # Where a joint comes and goes, its sightings count for far more than the guesses between.
-    return np.hypot(course * level_m, (confidence == 0) * seen * _INFERRED_SD_M)
+    return np.hypot(course * level_m, (confidence == 0) * seen * _INFERRED_SD_M), erratic
 
 
 def _body(values: Series, confidence: PerSample) -> Float[np.ndarray, "frame 1 axis"]:
@@ -119,7 +137,9 @@ def _ranges(
     doubt /= np.median(doubt)
 
     def smooth(values: Series, course: PerSample, most: float, drift: float, hz: float) -> Series:
-        level = np.minimum(filters.noise_level(times, values, course), most * np.median(whole_m))
+        level = filters.noise_level(times, values, course, _NOISE_SPACING_S)
+        # What is far beyond the most that the 2D noise could cause is motion, and no noise at all.
+        level /= np.maximum(level / (most * np.median(whole_m)), 1) ** 2
         values, sd = filters.without_spikes(times, values, course * np.hypot(level, drift))
         return filters.adaptive_low_pass(times, values, sd, hz, highest_hz)
 

@@ -16,13 +16,13 @@ NEWCOMER_COST = 4.0
 _BOX_SD = 0.05  # Jitter of a box's centre.
 _SPEED_SD = 1.5  # Of someone seen once; a sprint is about four sizes a second.
 _SPEED_DRIFT = 0.7  # How far velocity wanders in a second.
-_SPEED_SD_OF_STRANGERS = 1.0
 _LOG_SIZE_SD, _LOG_SIZE_DRIFT = 0.1, 0.2
 _POSE_SD, _POSE_DRIFT = 0.04, 0.15
 _POSE_DOF = 4  # Joints move together, so a pose counts as a few measurements, not one per joint.
 _POSE_SD_OF_STRANGERS = 0.25
 _REMEMBERED_COLOURS = 60
 _DOUBT_COST = 4.0
+_PARTIAL_COST = 2.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,9 +80,22 @@ class Track:
         turn, drift = np.sum(change[:, 1] ** 2, axis=-1), _SPEED_DRIFT**2 * gap_s
         return (
             _surprise(miss, position + (speed / 4 + drift / 12) * gap_s**2, 2)
-            + _surprise(turn, speed + np.minimum(drift, _SPEED_SD_OF_STRANGERS**2), 2)
-            - _surprise(turn, speed + _SPEED_SD_OF_STRANGERS**2, 2)
+            + _surprise(turn, speed + np.minimum(drift, _SPEED_SD**2), 2)
+            - _surprise(turn, speed + _SPEED_SD**2, 2)
         )
+
+    def partial_cost(
+        self, people: People, gap_s: Float[np.ndarray, " person"]
+    ) -> Float[np.ndarray, " person"]:
+        """Position and size, if one of the boxes holds only the part that an occluder left.
+
+        It may then lie anywhere within the other, and its pose and velocity say nothing.
+        """
+        apart_px = np.linalg.norm(people.centre_px - self.state_px[0], axis=-1)
+        beyond_px = np.maximum(apart_px - np.abs(people.size_px - self.size_px) / 2, 0)
+        miss = beyond_px / np.maximum(people.size_px, self.size_px)
+        variance = (2 * _BOX_SD) ** 2 + (_SPEED_DRIFT * gap_s) ** 2
+        return _surprise(miss**2, variance, 2) + _PARTIAL_COST
 
     def looks_cost(
         self, people: People, time: float | Float[np.ndarray, " person"]

@@ -4,12 +4,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.tracking import assign_ids
+from mp3d_jax.geometry.skeletons import MP3D
+from mp3d_jax.tracking import assign_ids, body_colours
+from tests.fixtures.people import in_camera, project
 
 POSE = np.random.default_rng(0).uniform(-1, 1, (12, 2)) * [35, 100]  # About 200 px tall.
+RED, BLUE = (200, 40, 40), (40, 60, 180)
 
 
-def track(x, times=None, present=None, poses=None, seed=0):
+def dressed(shirts):
+    """The colours of people in plain clothes, each photographed alone."""
+    pose = project(in_camera(0, 4), 40, 40, 16, 10)[None]
+    photos = [np.full((32, 32, 3), shirt, np.uint8) for shirt in shirts]
+    return np.concatenate([body_colours(p, pose, np.ones((1, 22)), MP3D) for p in photos])
+
+
+def track(x, times=None, present=None, poses=None, seed=0, shirts=None):
     """Ids [frame, person] of people at x [frame, person], listed in random order; -1 if absent."""
     rng = np.random.default_rng(0)
     joints = np.stack([x, np.full_like(x, 400)], -1)[:, :, None] + (
@@ -23,8 +33,9 @@ def track(x, times=None, present=None, poses=None, seed=0):
     rng = np.random.default_rng(seed)
     listed = [rng.permutation(np.flatnonzero(row)) for row in present]
     ragged = [[a[t, i] for t, i in enumerate(listed)] for a in (boxes, joints, confidence)]
+    colours = None if shirts is None else [dressed(shirts)[i] for i in listed]
     ids = np.full(x.shape, -1)
-    for t, found in enumerate(assign_ids(*ragged, times)):
+    for t, found in enumerate(assign_ids(*ragged, times, colours)):
         ids[t, listed[t]] = found
     return ids
 
@@ -60,6 +71,33 @@ def test_an_absence_is_bridged_but_a_newcomer_is_new():
 def test_a_long_absence_ends_a_track():
     ids = track(np.zeros((200, 1)), present=abs(np.arange(200) - 100)[:, None] > 90)
     assert (ids[0, 0], ids[-1, 0]) == (0, 1)
+
+
+def test_clothes_tell_apart_twins_who_turn_back_out_of_sight():
+    t = np.arange(-2, 2, 0.1)
+    x, present = np.outer(abs(t), [-100, 100]), np.stack([abs(t) > 0.45] * 2, 1)
+    assert track(x, t, present)[-1].tolist() == [1, 0]  # Walking on is likelier.
+    assert track(x, t, present, shirts=[RED, BLUE])[-1].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("shirt", "expected"), [(RED, 0), (BLUE, 1)])
+def test_clothes_are_known_again_elsewhere(shirt, expected):
+    t = np.arange(0, 8, 0.1)
+    present = np.stack([t < 1, t > 7], 1)
+    assert track(np.outer(1 + 0 * t, [0, 900]), t, present, shirts=[RED, shirt])[-1, 1] == expected
+
+
+def test_a_walker_is_known_again_after_two_seconds_behind_a_van():
+    t = np.arange(0, 5, 0.1)
+    present = abs(t - 2.5)[:, None] > [1.1, 1.1]
+    assert track(np.outer(t - 2.5, [200, -200]), t, present)[-1].tolist() == [0, 1]
+
+
+def test_someone_who_is_found_twice_as_they_emerge_keeps_their_id():
+    whole, head = [100.0, 100, 170, 300], [115.0, 100, 155, 150]
+    boxes = [np.array(b) for b in [[head]] * 20 + [[head, whole]] * 2 + [[whole]] * 20]
+    unseen = ([np.zeros((len(b), *shape)) for b in boxes] for shape in ((3, 2), (3,)))
+    assert [ids[-1] for ids in assign_ids(boxes, *unseen)] == [0] * 42
 
 
 def test_a_camera_that_pans_and_jolts():
