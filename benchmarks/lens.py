@@ -34,6 +34,7 @@ BANDS_DEG = list(itertools.pairwise((FOV_DEG[0], 55, 75, FOV_DEG[1])))
 NINETY_PERCENT = 1.645
 FEWEST_JOINTS = 4
 APART_M = 0.3
+KINDS = "seated", "cut off", "small children", "off the floor"
 PELVIS, NECK = MP3D.indices("pelvis", "neck")
 HIPS, KNEES, ANKLES = (MP3D.indices(f"left_{j}", f"right_{j}") for j in ("hip", "knee", "ankle"))
 
@@ -83,6 +84,7 @@ def main(
             if not known:
                 report_lens(results)
             report_depth(results)
+            report_floor(results)
 
 
 def synthetic(data: Path, count: int, rng: np.random.Generator) -> tuple[list, list]:
@@ -116,7 +118,11 @@ def lift(
     images = [list(keypoints(*pair, estimator.skeleton, known)) for pair in seen]
     intrinsics = (1000.0, 1000.0, *image_centre(2400, 2400)) if known else None
     if sequence:
-        frames = [estimator.lift(x, intrinsics=intrinsics, sequence=True).frames for x in images]
+        options = {"intrinsics": intrinsics, "sequence": True, "smooth": "off"}
+        frames = [
+            estimator.lift(own, capture_fps=shot.fps, **options).frames
+            for own, (shot, _) in zip(images, seen, strict=True)
+        ]
     else:
         scene = estimator.lift([image for [image] in images], intrinsics=intrinsics)
         frames = [(frame,) for frame in scene.frames]
@@ -161,19 +167,28 @@ def report_depth(results: list[Result]) -> None:
     people, in_order = [], []
     for footage, given, frames in results:
         sizes = np.ones(given.shape[1]) if footage.sizes is None else footage.sizes
+        raised_m = np.zeros_like(sizes) if footage.raised_m is None else footage.raised_m
         for joints_m, seen, frame in zip(footage.joints_m, given, frames, strict=True):
             here = seen.any(axis=-1)
             true = joints_m[here, PELVIS, 2]
             found = np.array([person.joints_camera[PELVIS, 2] for person in frame.people])
             sd = np.array([person.depth_sd for person in frame.people])
-            kinds = seated(joints_m[here]), ~seen[here][:, ANKLES].any(axis=-1), sizes[here] < 0.8
+            cut_off = ~seen[here][:, ANKLES].any(axis=-1)
+            kinds = seated(joints_m[here]), cut_off, sizes[here] < 0.8, raised_m[here] > 0
             people.append(np.column_stack([np.log(found / true), sd / found, *kinds]))
             in_order += list((found[:, None] > found)[true[:, None] - true > APART_M])
     error, sd, *kinds = np.concatenate(people).T
     note = f"order: {np.mean(in_order):.1%} of {len(in_order)} pairs"
     print_row("depth", error, sd, note)
-    for name, chosen in zip(("seated", "cut off", "small children"), kinds, strict=True):
+    for name, chosen in zip(KINDS, kinds, strict=True):
         print_row(f"  {name}", error[chosen > 0], sd[chosen > 0])
+
+
+def report_floor(results: list[Result]) -> None:
+    floors = [(frame.floor, r.footage.up) for r in results for frame in r.frames if frame.people]
+    cosines = [np.dot(floor.up, up) for floor, up in floors if floor and up is not None]
+    tilt = f", median tilt {np.degrees(np.arccos(np.median(cosines))):.1f}°" if cosines else ""
+    print(f"  floor found in {np.mean([f is not None for f, _ in floors]):.0%} of frames{tilt}")
 
 
 def seated(joints_m: np.ndarray) -> np.ndarray:

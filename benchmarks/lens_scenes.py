@@ -19,6 +19,8 @@ from mp3d_jax.training.command import load_recipe
 FOV_DEG = 35, 100
 CLIP_FRAMES = 20
 _CLIP_STRIDE = 3
+_FPS = 30
+"""Taken for both the mocap and MuPoTS. Only the tracker reads it."""
 _PELVIS, _NECK = MP3D.indices("pelvis", "neck")
 _HEAD = MP3D.indices("head", "head_top", "nose", "left_eye", "right_eye", "left_ear", "right_ear")
 _LEGS = MP3D.indices("left_knee", "right_knee", "left_ankle", "right_ankle")
@@ -34,8 +36,8 @@ class Footage:
     xy_px: np.ndarray
     confidence: np.ndarray
     """0 for a hidden joint, but not for one beyond the canvas."""
+    fps: float
     up: np.ndarray | None = None
-    camera_height_m: float | None = None
     sizes: np.ndarray | None = None
     """Of each person, over the standard body's."""
     raised_m: np.ndarray | None = None
@@ -56,7 +58,8 @@ def mupots_footage(
     xy_px = (labels.joints_px[frames] - [cx, cy]) / [fx, fy] * focal + image_centre(*size)
     confidence = labels.valid[frames, :, None] * np.ones(len(MUPOTS))
     arrays = labels.joints_mm[frames] / 1000, xy_px, confidence
-    return Footage(size, focal, *(MP3D.take_from(MUPOTS, x, axis=2) for x in arrays))
+    fps = _FPS / (frames.step or 1)
+    return Footage(size, focal, *(MP3D.take_from(MUPOTS, x, axis=2) for x in arrays), fps)
 
 
 def held_out_performers(data: Path, rng: np.random.Generator, count: int = 1500) -> np.ndarray:
@@ -115,4 +118,5 @@ def synthetic_footage(performers: np.ndarray, frames: slice, rng: np.random.Gene
     confidence[..., _LEGS] *= rng.random((count, 1)) > 0.08
     confidence *= joints_m[..., 2].min(axis=-1, keepdims=True) > 0.5
     xy_px = lateral_m / np.maximum(joints_m[..., 2:], 0.5) * focal + image_centre(*size)
-    return Footage(size, focal, joints_m, xy_px, confidence, -tilt[:, 1], height, sizes, raised)
+    fps = _FPS / _CLIP_STRIDE
+    return Footage(size, focal, joints_m, xy_px, confidence, fps, -tilt[:, 1], sizes, raised)

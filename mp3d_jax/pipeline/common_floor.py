@@ -36,10 +36,10 @@ _LEVEL_SHARES = np.array([0, 0, 0, 0.3])
 _FIRST_HIGH_LEVEL = 2
 
 # Kinds of scene: a floor with adults, the public or a family; and stairs, stands or a hillside.
-_KINDS = np.array([0.62, 0.2, 0.13, 0.05])
+_KINDS = np.array([0.58, 0.2, 0.13, 0.09])
 _CHILDREN = np.array([[0.015], [0.12], [0.42], [0.08]])
 _AGES = np.c_[1 - _CHILDREN, _CHILDREN * [0.4, 0.4, 0.2]]
-_LEVELS = np.array([[0.88, 0.07, 0.025, 0.025]] * 3 + [[0.15, 0.2, 0.25, 0.4]])
+_LEVELS = np.array([[0.88, 0.07, 0.025, 0.025]] * 3 + [[0.4, 0.12, 0.24, 0.24]])
 _CHOICES = (_AGES[:, :, None] * _LEVELS[:, None]).reshape(len(_KINDS), -1)
 AGE_PRIOR = _KINDS @ _AGES
 

@@ -11,6 +11,7 @@ from scipy.special import ndtr
 
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.pipeline.common_floor import AGE_PRIOR, ANYONE, Ages
+from mp3d_jax.pipeline.faces import face_log_odds
 from mp3d_jax.pipeline.floor_evidence import floors_under, gather_evidence
 from mp3d_jax.pipeline.shots import Shot
 from mp3d_jax.pipeline.stance import Contacts, Stances
@@ -56,6 +57,9 @@ def infer_sizes(
     rows = np.flatnonzero(np.isfinite(contacts.sd_m))
     contacts, who = Contacts(*(x[rows] for x in contacts)), person[rows]
     own_ages = Ages(*(x[who] for x in ages))
+    faces = face_log_odds(joints_m[rows], weight[rows], skeleton, shot.camera.fx)
+    faces *= np.bincount(frame[rows])[frame[rows], None] > 1  # Nobody is a child by face alone.
+    own_ages = own_ages._replace(log_odds=own_ages.log_odds + faces)
     found = gather_evidence(
         contacts, own_ages, lifter_variance[rows], who, frame[rows], gravity, shot.still
     )

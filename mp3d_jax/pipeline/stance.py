@@ -25,9 +25,7 @@ _UPRIGHT_STRAIGHTNESS = 0.92
 _CLEARANCE_M = 0.08
 """Of an ankle above the ground."""
 _CONTACT_SD_M = 0.03
-_DOUBTFUL_ANKLE_SD_M = 0.1
-_UNSEEN_SD_M = {_KNEE: 0.15, _HIP: 0.3}
-"""Of inferred feet, by the lowest joint that was seen."""
+_DOUBTFUL_ANKLE_SD_M, _INFERRED_ANKLE_SD_M = 0.1, 0.15
 _FOOT_DEPTH_SD_M = 0.09
 
 
@@ -86,18 +84,17 @@ class Stances:
         lowest = np.einsum("pjk,pk->pj", self._joints_m, up).argmin(axis=-1)
         point_m = self._joints_m[np.arange(len(up)), lowest] - _CLEARANCE_M * up
         doubt = 1 - self._weight[:, _ANKLE].min(axis=-1)
-        feet_sd_m = np.select(
-            [self._seen[:, joint] for joint in (_ANKLE, *_UNSEEN_SD_M)],
-            [_DOUBTFUL_ANKLE_SD_M * doubt, *_UNSEEN_SD_M.values()],
-            np.inf,
-        )
+        seen = self._seen[:, _ANKLE]
+        feet_sd_m = np.where(seen, _DOUBTFUL_ANKLE_SD_M * doubt, _INFERRED_ANKLE_SD_M)
         # Seen from above, a foot that is lifted too far along its ray is also too low.
         steepness = np.sum(_unit(point_m) * up, axis=-1)
         sd_m = np.sqrt(_CONTACT_SD_M**2 + feet_sd_m**2 + (_FOOT_DEPTH_SD_M * steepness) ** 2)
         trunk = _unit((self._chain_m[:, _SHOULDER] - self._chain_m[:, _HIP]).mean(axis=1))
         # Someone level or upside down may be in the air, or the picture may be on its side.
         telling = (np.sum(trunk * up, axis=-1) > 0.2) & (self._seen.sum(axis=-1) >= 2)
-        return Contacts(point_m, np.where(telling, sd_m, np.inf), telling & self._seen[:, _ANKLE])
+        # People without knees are often in the stands, at a table or in a car.
+        telling &= seen | self._seen[:, _KNEE]
+        return Contacts(point_m, np.where(telling, sd_m, np.inf), seen)
 
     def _fit_tilt(
         self, prior: np.ndarray, prior_sd: np.ndarray, frames: int, still: bool

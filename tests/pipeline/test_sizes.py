@@ -32,9 +32,11 @@ class Someone:
     sd: float = 0.03
     seated: bool = False
     legs: bool = True
+    face: float = 1.0
 
     def body(self, camera_height=1.4):
         body = STANDING_M.copy()
+        body[:5] = body[0] + (body[:5] - body[0]) * self.face
         if self.seated:
             legs = np.r_[KNEES, ANKLES]
             body[:, 1] -= 0.415 * ~np.isin(np.arange(len(body)), legs)
@@ -78,6 +80,13 @@ def test_a_child_lands_beside_the_adult(distance, camera_height, pitch_deg):
     sized, error = solve([pair], camera_height=camera_height, pitch_deg=pitch_deg)
     np.testing.assert_allclose(error, 0, atol=0.04)
     np.testing.assert_allclose(sized.height_m, [1.72, 1.1], atol=0.05)
+
+
+def test_a_large_face_settles_a_doubt_but_makes_no_child_alone():
+    adult, child = Someone(-0.5, 4), Someone(0.5, 6, 1.1, face=1.3)
+    assert solve([[adult, child]])[0].height_m[1] == pytest.approx(1.1, abs=0.05)
+    assert solve([[adult, dataclasses.replace(child, face=1)]])[0].height_m[1] > 1.6
+    assert solve([[child]], camera_height=3)[0].height_m[0] == pytest.approx(1.72, abs=0.01)
 
 
 def test_the_floor_brings_a_sitter_back_and_leaves_their_size():
