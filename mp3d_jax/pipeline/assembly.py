@@ -32,6 +32,7 @@ def assemble(
 ) -> Scene:
     origins, clocks, shots = [], [], []
     for _, members in itertools.groupby(images, lambda image: image[0].shot):
+        own: Sequence[Origin]
         own, frames = zip(*members, strict=True)
         clock = settings.clock([origin.index for origin in own], [origin.time for origin in own])
         ids = _identities(own, frames, clock)

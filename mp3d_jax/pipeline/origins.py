@@ -1,6 +1,7 @@
 """What is known of an image apart from its people's joints."""
 
 import dataclasses
+import typing
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from jaxtyping import Float, Int
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.pipeline.sightings import Sightings
-from mp3d_jax.scene import Camera, Frame
+from mp3d_jax.scene import Camera, FocalSource, Frame
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -75,6 +76,8 @@ def _check(frame: Frame) -> None:
     where, camera = f"Frame {frame.index} of {frame.source!r}", frame.camera
     if len({person.id for person in frame.people}) < len(frame.people):
         raise Mp3dError(f"{where} has two people with one id. Give each their own.")
+    if camera.focal_source not in (sources := typing.get_args(FocalSource)):
+        raise Mp3dError(f"{where} has focal_source {camera.focal_source!r}; give one of {sources}.")
     positive = np.array([camera.width, camera.height, camera.fx, camera.fy])
     if not (
         np.isfinite([*positive, camera.cx, camera.cy, camera.focal_sd]).all() and all(positive > 0)

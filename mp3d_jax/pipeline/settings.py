@@ -36,7 +36,7 @@ class Settings:
                 f"The capture rate is {self.capture_fps!r}; give frames a second, such as 240."
             )
         for person, height in self._heights().items():
-            if person is not None and not (isinstance(person, numbers.Integral) and person >= 0):
+            if person is not None and not (isinstance(person, int | np.integer) and person >= 0):
                 raise Mp3dError(f"A height is given for {person!r}; give an id, such as 0.")
             if not _within(height, *_HEIGHTS_M):
                 raise Mp3dError(

@@ -34,7 +34,7 @@ def unswapped_order(
         seen = np.minimum(confidence[:, left], confidence[:, right])
         flips = np.flatnonzero(_flips(xy_px[:, left] - xy_px[:, right], seen)) + 1
         mended = 0
-        for start, stop in itertools.pairwise(flips):
+        for start, stop in itertools.pairwise(flips.tolist()):
             if start > mended and times[stop] - times[start - 1] <= _LONGEST_S:
                 order[start:stop, left], order[start:stop, right] = right, left
                 mended = stop
