@@ -80,9 +80,12 @@ def human36m(folder: Path, subjects: Sequence[int] = (9, 11), stride: int = 5) -
     for take in reader.takes(folder):
         action = re.split(r"[/ .]", take.name)[1]
         people = _alone(H36M, take.joints_px, 1000 * take.joints_camera_m)
-        frames = take.numbers, [take.video.relative_to(folder).as_posix()]
+        files, row = (
+            [take.video.relative_to(folder).as_posix()],
+            _TRAINING_NAMES.get(action, action),
+        )
         camera = take.size_px, people, take.intrinsics_px, _video(take.size_px)
-        clips.append(_clip(take.name, *frames, _TRAINING_NAMES.get(action, action), *camera))
+        clips.append(_clip(take.name, take.numbers, files, row, *camera))
 
     def read(path: Path) -> Source:
         if path.suffix.lower() == ".json":

@@ -12,6 +12,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from mp3d_jax.datasets.coco import people_category
+from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation.clips import Clip
 from mp3d_jax.evaluation.people import People
 from mp3d_jax.evaluation.sources import Source
@@ -33,7 +34,9 @@ def score_keypoints(labels: dict, scene: Scene) -> dict[str, float]:
 
 def average_precisions(labels: dict, found: People) -> dict[str, float]:
     """Of keypoints and of boxes, as far as `found` has them."""
-    figures = {}
+    if not np.isfinite(found.score).all():
+        raise Mp3dError("A person's score is not a finite number. AP ranks by it, so give one.")
+    figures: dict[str, float] = {}
     if not len(found) or not np.isnan(found.joints_px).all():
         figures |= _precisions(labels, found, "keypoints")
     if not len(found) or not np.isnan(found.box_xyxy_px).all():
@@ -43,6 +46,10 @@ def average_precisions(labels: dict, found: People) -> dict[str, float]:
 
 def labelled_people(labels: dict) -> People:
     """Those who have keypoints."""
+    for row in labels["annotations"]:
+        numbers = [*row["bbox"], row["area"], *np.ravel(row.get("keypoints") or [])]
+        if not all(isinstance(x, int | float | np.number) and math.isfinite(x) for x in numbers):
+            raise ValueError(f"image {row['image_id']} has a bbox, area or joint that is no number")
     rows = [row for row in labels["annotations"] if not row.get("iscrowd")]
     rows = _in_order(labels, [row for row in rows if any(row.get("keypoints") or ())])
     people, flags = _people(labels, rows)
@@ -58,7 +65,12 @@ def from_results(path: Path, labels: dict) -> Source:
     joints = len(people_category(labels)["keypoints"])
     try:
         if strange := [row["image_id"] for row in rows if row["image_id"] not in known]:
-            raise file_error(path, f"has image_id {strange[0]!r}, which the labels lack.")
+            problem = (
+                f"has image_id {strange[0]!r}, but the labels have ids such as {known.pop()!r}."
+            )
+            raise file_error(
+                path, f"{problem} Give results for those photos alone, with their ids."
+            )
         rows = _in_order(labels, list(rows))
         people = _people(labels, rows)[0].replace(score=np.array([float(r["score"]) for r in rows]))
     except (KeyError, TypeError, ValueError) as error:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 Match = Int[Array, " person"]
 
@@ -16,18 +16,18 @@ _VOTERS = slice(1, 14)
 class Slots(NamedTuple):
     """`People`, padded: the leading axes are a frame's slots, or a batch's frames and slots."""
 
-    present: Bool[ArrayLike, "*slot"]
-    scored: Bool[ArrayLike, "*slot joint"]
-    joints_px: Float[ArrayLike, "*slot joint 2"]
-    joints_mm: Float[ArrayLike, "*slot joint 3"]
-    root_mm: Float[ArrayLike, "*slot 1 3"]
-    occluded: Bool[ArrayLike, "*slot joint"]
-    size_px: Float[ArrayLike, "*slot"]
-    focal_px: Float[ArrayLike, "*slot"]
+    present: Bool[Array, "*slot"]
+    scored: Bool[Array, "*slot joint"]
+    joints_px: Float[Array, "*slot joint 2"]
+    joints_mm: Float[Array, "*slot joint 3"]
+    root_mm: Float[Array, "*slot 1 3"]
+    occluded: Bool[Array, "*slot joint"]
+    size_px: Float[Array, "*slot"]
+    focal_px: Float[Array, "*slot"]
 
     @property
     def pose_mm(self) -> Float[Array, "*slot joint 3"]:
-        return jnp.subtract(self.joints_mm, self.root_mm)
+        return self.joints_mm - self.root_mm
 
     def take(self, match: Match) -> "Slots":
         taken = jax.tree.map(lambda values: values[match], self)

@@ -16,8 +16,8 @@ _LEVEL_MM = 150
 
 
 class Tally(NamedTuple):
-    total: ArrayLike
-    count: ArrayLike
+    total: Array
+    counted: Array
 
 
 def mean(values: ArrayLike, where: Bool[Array, "..."]) -> Tally:

@@ -15,7 +15,7 @@ from mp3d_jax.evaluation.report import Report
 from mp3d_jax.evaluation.tables import printable
 from mp3d_jax.geometry.skeletons import Skeleton
 
-_PERCENTILES = {"Best": (0, 1, 2, 3), "Median": (47, 49, 51, 53), "Worst": (97, 98, 99, 100)}
+_ROWS, _COLUMNS = {"Best": 0.0, "Median": 0.5, "Worst": 1.0}, 4
 _TRUE, _FOUND = "#0072b2", "#e69f00"
 
 
@@ -42,18 +42,22 @@ def draw_cases(report: Report, folder: Path | None = None) -> Figure:
     ranked = ranked[errors[ranked].argsort(kind="stable")]
     views = 2 if 3 in report.benchmark.protocol.spaces else 1
     figure = Figure((8 + 4 * views, 10), layout="constrained")
-    cases = figure.subfigures(len(_PERCENTILES), len(_PERCENTILES["Best"]))
-    for row, (name, percentiles) in zip(cases, _PERCENTILES.items(), strict=True):
-        for case, percentile in zip(row, percentiles if len(ranked) else (), strict=False):
-            person = int(ranked[round(percentile / 100 * (len(ranked) - 1))])
+    # A percentile apart, since neighbours in rank are often neighbours in time.
+    step = max(len(ranked) // 100, 1)
+    spare = max(len(ranked) - 1 - step * (_COLUMNS - 1), 0)
+    cases = figure.subfigures(len(_ROWS), _COLUMNS, squeeze=False)
+    for row, (name, share) in zip(cases, _ROWS.items(), strict=True):
+        for case, rank in zip(row, range(round(share * spare), len(ranked), step), strict=False):
+            person, percentile = int(ranked[rank]), round(100 * rank / max(len(ranked) - 1, 1))
             where = _draw_case(np.ravel(case.subplots(1, views)).tolist(), report, person, folder)
             error = f"{errors[person]:.3g} {report.benchmark.protocol.scale.unit}"
             title = f"{name}, percentile {percentile}: {error}\n{printable(where)[-48:]}"
             case.suptitle(title, fontsize=9, parse_math=False)
     legend = [Line2D([], [], color=_TRUE), Line2D([], [], color=_FOUND)]
     figure.legend(legend, ["Label", "Prediction"], loc="outside lower center", ncols=2)
-    missed = f"{len(errors) - len(ranked):,} poses were missed, and are not ranked."
-    _caption(figure, f"{report.caption} {missed}", 110 + 45 * views)
+    missed = len(errors) - len(ranked)
+    note = f" {missed:,} poses were missed, and are not ranked." if missed else ""
+    _caption(figure, report.caption + note, 110 + 45 * views)
     return figure
 
 

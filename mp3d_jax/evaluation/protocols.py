@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
 from mp3d_jax.evaluation import matching
 from mp3d_jax.evaluation.matching import Match, Slots
@@ -29,8 +29,8 @@ from mp3d_jax.geometry.skeletons import H36M, LSP, MUPOTS, Skeleton
 class Comparison(NamedTuple):
     tallies: dict[str, Tally]
     """A dot in a name nests it in the JSON. Those of `curves.` have a value for each threshold."""
-    match: Int[ArrayLike, "*slot"]
-    errors: Float[ArrayLike, "*slot joint"]
+    match: Int[Array, "*slot"]
+    errors: Float[Array, "*slot joint"]
     """What the sheet of cases ranks people by."""
 
 

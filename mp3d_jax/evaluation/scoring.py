@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Float, Int
+from jaxtyping import Array, Float, Int
 
 from mp3d_jax.evaluation.matching import Slots
 from mp3d_jax.evaluation.people import People
@@ -41,12 +41,11 @@ def score(
     sides = [(people, max(people.slots, fewest_slots)) for people in (true, found)]
 
     def compared(start: int) -> Any:
-        batch = [_padded(p.within(start, start + size), protocol, (size, n)) for p, n in sides]
-        # Every process holds all frames, and hands its own devices their parts.
-        parts = jax.tree.map(
-            lambda x: jax.make_array_from_callback(x.shape, by_frame, x.__getitem__), batch
+        batch = (
+            _slots(people.within(start, start + size), protocol, (size, slots), by_frame)
+            for people, slots in sides
         )
-        return _program(protocol.compare, mesh)(*parts)
+        return _program(protocol.compare, mesh)(*batch)
 
     batches = jax.device_get([compared(start) for start in range(0, len(rows), size)])
     tallies, slot, error = jax.tree.map(lambda *x: np.concatenate(x)[: len(rows)], *batches)
@@ -60,7 +59,7 @@ def score(
     first = np.searchsorted(found.frame, true.frame)
     return Scores(
         {name: by_row(tally.total) for name, tally in tallies.items()},
-        {name: by_row(tally.count) for name, tally in tallies.items()},
+        {name: by_row(tally.counted) for name, tally in tallies.items()},
         np.where(slot[places] >= 0, first + slot[places], -1),
         error[places],
     )
@@ -76,10 +75,17 @@ def _program(compare: Callable[[Slots, Slots], Comparison], mesh: Mesh) -> Calla
     return jax.jit(jax.vmap(one_frame), out_shardings=NamedSharding(mesh, PartitionSpec()))
 
 
-def _padded(people: People, protocol: Protocol, shape: tuple[int, int]) -> Slots:
+def _slots(
+    people: People, protocol: Protocol, shape: tuple[int, int], by_frame: NamedSharding
+) -> Slots:
     people, joints = people.renamed(protocol.skeleton), protocol.skeleton.joints
     labels = people.joints_mm if 3 in protocol.spaces else people.joints_px
-    pad = functools.partial(people.padded, shape=shape)
+
+    def pad(values: np.ndarray) -> Array:
+        # Every process holds all frames, and hands its own devices their parts.
+        whole = people.padded(values, shape)
+        return jax.make_array_from_callback(whole.shape, by_frame, lambda part: whole[part])
+
     return Slots(
         present=pad(np.ones(len(people), bool)),
         scored=pad(np.isin(joints, protocol.scored) & ~np.isnan(labels[..., 0])),

@@ -52,7 +52,8 @@ def from_images(
                     yield image
 
             for clip in clips:
-                people = find(clip, images(clip, sizes := []))
+                sizes: list[tuple[int, ...]] = []
+                people = find(clip, images(clip, sizes))
                 yield people.enlarged(clip.reduction(sizes, folder))
 
     return Source(f"{name}, on the images in {folder}", find_all)

@@ -48,7 +48,7 @@ def tables(report: Report) -> Iterator[Table]:
             columns = [
                 column
                 for heading in ours
-                for column in ((heading, ours[heading]), ("Paper", theirs.get(heading)))
+                for column in ((heading, ours[heading]), ("Paper", theirs.get(heading, {})))
                 if column[1]
             ]
             lines = [["", *(heading for heading, _ in columns)]]

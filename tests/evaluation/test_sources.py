@@ -192,10 +192,19 @@ def test_coco_results_score_as_pycocotools_scores_the_file(suite, test_sets, tmp
         ours, large = (figures["box"], 5) if kind == "bbox" else (figures, 4)
         assert 0 < ours["ap"] < 100
         assert [ours["ap"], ours["ap_large"]] == pytest.approx(100 * scorer.stats[[0, large]])
-    for fault, message in (({"image_id": 9}, "image_id 9"), ({"keypoints": [1] * 42}, "51 num")):
+    faults = {"image_id 9": {"image_id": 9}, "51 numbers": {"keypoints": [1] * 42}}
+    for message, fault in (faults | {"finite": {"score": np.nan}}).items():
         path.write_text(json.dumps([results[0] | fault]))
         with pytest.raises(Mp3dError, match=message):
-            suite["coco"].read(path)
+            evaluate(suite["coco"], suite["coco"].read(path))
+
+
+def test_coco_labels_with_a_gap_get_a_message(test_sets, tmp_path):
+    labels = json.loads((test_sets / "coco.json").read_text())
+    labels["annotations"][1]["bbox"][0] = None
+    (path := tmp_path / "labels.json").write_text(json.dumps(labels))
+    with pytest.raises(Mp3dError, match="image 7 has a bbox"):
+        benchmarks.coco(path)
 
 
 def read_the_grey(batch):
@@ -329,6 +338,22 @@ def test_a_joint_that_the_model_lacks_can_be_left_out(suite):
 def test_faulty_options_get_a_message(test_sets, flags, message):
     with pytest.raises(Mp3dError, match=message):
         main(f"mupots --data {test_sets}/mupots --sequences TS6 {flags}".split())
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "human36m --data {}/h36m --known-intrinsics --without nose",
+        "human80k --data {}/80k",
+        "mpi-inf-3dhp --data {}/3dhp --sequences TS5 --by-activity",
+        "panoptic --data {}/panoptic --sequences 160906_pizza1 --samples 2",
+    ],
+)
+def test_each_command_scores_the_shipped_lifter(test_sets, tmp_path, command):
+    main(f"{command.format(test_sets)} --true-joints all --json {tmp_path}/out.json".split())
+    figures = json.loads((tmp_path / "out.json").read_text())["plain_mean"]
+    assert figures["people"]["found"] == 100
+    assert 0 < figures["aligned"]["mpjpe_mm"] < 100
 
 
 def test_the_shipped_lifter_meets_its_targets(shared_data):

@@ -25,6 +25,7 @@ def lift(batch):
         file.write("x")
     lens = batch.intrinsics[:, None, None]
     rays = (batch.joints_image - lens[..., 2:]) / lens[..., :2]
+    rays[:, :, 15] = rays[:, :, [1, 14]].mean(axis=2)
     wrong = os.environ.get("WRONG_UNIT")
     return {"joints_camera": np.insert(rays, 2, 1, axis=-1) * (4200 if wrong else 4.2)}
 """
@@ -33,7 +34,7 @@ def lift(batch):
 def assert_same(ours, theirs):
     """Counts are equal. Another shape of batch may round a float32 differently."""
     assert ours.pop("about") == theirs.pop("about")
-    ours, theirs = (jax.tree.leaves_with_path(x, lambda v: v is None) for x in (ours, theirs))
+    ours, theirs = (jax.tree.leaves_with_path(x) for x in (ours, theirs))
     assert dict(ours) == pytest.approx(dict(theirs), rel=1e-6)
 
 
@@ -88,6 +89,7 @@ def in_two_processes(arguments, folder, second=()):
 
 def test_two_processes_of_three_devices_give_the_result_of_one(arguments, tmp_path):
     results = in_two_processes(arguments, tmp_path)
+    print(*(text for _, text in results))
     assert [(status, "plain mean" in text) for status, text in results] == [(0, True), (0, False)]
     together = json.loads((tmp_path / "out.json").read_text())
     main(arguments)
