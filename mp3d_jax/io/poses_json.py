@@ -5,12 +5,12 @@ import json
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from mp3d_jax.io.files import file_error, read_json, replacing
-from mp3d_jax.scene import Camera, Floor, Frame, Person, Scene
+from mp3d_jax.scene import Camera, Floor, FocalSource, Frame, Person, Scene
 
 FORMAT = "mp3d-scene"
 VERSION = 1
@@ -112,6 +112,8 @@ def _members(fields: dict[str, Any], gap: str) -> str:
 
 def _frame(fields: dict[str, Any], joints: int) -> Frame:
     camera = fields["camera"]
+    if camera["focal_source"] not in get_args(FocalSource):
+        raise ValueError(f"focal_source is {camera['focal_source']!r}")
     return Frame(
         source=str(fields["source"]),
         index=int(fields["index"]),
@@ -129,8 +131,10 @@ def _frame(fields: dict[str, Any], joints: int) -> Frame:
 
 
 def _floor(fields: dict[str, Any]) -> Floor:
-    x, y, z = map(float, fields["up"])
-    return Floor((x, y, z), float(fields["camera_height"]))
+    x, y, z, height = numbers = [*map(_float, fields["up"]), _float(fields["camera_height"])]
+    if not np.isfinite(numbers).all():
+        raise ValueError("a floor has a number that is not finite")
+    return Floor((x, y, z), height)
 
 
 def _person(fields: dict[str, Any], joints: int) -> Person:

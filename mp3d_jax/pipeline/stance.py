@@ -59,7 +59,8 @@ class Stances:
         self._chain_m = _CHAIN.take_from(skeleton, joints_m, axis=1).reshape(-1, len(_PARTS), 2, 3)
         self._weight = _CHAIN.take_from(skeleton, weight, axis=1).reshape(-1, len(_PARTS), 2)
         # A skeleton that lacks any of them says nothing.
-        self._seen = (self._weight > 0).any(axis=-1) & (set(_CHAIN.joints) <= set(skeleton.joints))
+        whole = set(_CHAIN.joints) <= set(skeleton.joints)
+        self._seen: np.ndarray = whole & (self._weight.max(axis=-1) > 0)
 
     def gravity(self, shot: Shot, log_focal_sd: float) -> Gravity:
         """The shot's own `up` where it holds for every frame, and else with the bodies' help."""

@@ -50,6 +50,19 @@ def test_floor_and_height_come_back_and_may_be_absent(tmp_path, make_frame):
     assert [(f.floor, f.people[0].height) for f in frames] == [(floor, 1.1), (None, None)]
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [('"estimated"', '"Estimated"', "focal_source is"), ("1.25}", "null}", "a floor has")],
+)
+def test_a_damaged_camera_or_floor_is_named(tmp_path, make_frame, old, new, message):
+    path = tmp_path / "p.json"
+    frame = dataclasses.replace(make_frame("a"), floor=Floor((0.0, -1.0, 0.0), 1.25))
+    write_scene(Scene(MP3D.joints, (frame,)), path)
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(Mp3dError, match=message):
+        read_scene(path)
+
+
 def test_json_is_strict(tmp_path, make_frame):
     frame = make_frame("a")
     person = dataclasses.replace(frame.people[0], depth_sd=float("inf"))
