@@ -13,14 +13,14 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from mp3d_jax.geometry.cameras import ASSUMED_FOV_DEG, focal_from_fov, image_centre
-from mp3d_jax.placement import place, place_clip
+from mp3d_jax.placement import body_size, common_floor, place, place_clip, smooth_motion
 from mp3d_jax.placement.api import PRIOR_LOG_FOCAL_SD
 
 SIZE = (1920, 1080)
 CENTRE = np.array(image_centre(*SIZE))
 PRIOR_FOCAL = focal_from_fov(ASSUMED_FOV_DEG, *SIZE)
 FRAMES, SCIPY_FRAMES, PEOPLE, JOINTS = 4096, 200, 4, 17
-NOISE_PX = 2.0
+NOISE_PX, FPS = 2.0, 30
 
 
 def make_frames(focal: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -49,13 +49,27 @@ def scipy_focal(image: np.ndarray, root: np.ndarray, weights: np.ndarray) -> flo
     return np.exp(least_squares(residuals, np.append(np.log(PRIOR_FOCAL), start)).x[0])
 
 
-def seconds(function: Callable[[], object], repeats: int = 7) -> float:
+def make_walk(frames: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Like `make_frames`, for people who walk in circles on a floor. Joint 0 is their foot."""
+    rng = np.random.default_rng(0)
+    root = rng.uniform(-1, 1, (frames, PEOPLE, JOINTS, 3)) * [0.4, 0.9, 0.3]
+    root[:, :, 0, 1] = 0.9
+    angle = np.arange(frames)[:, None, None] / FPS + np.arange(PEOPLE)[:, None]
+    cam = root + np.stack([np.cos(angle), 0 * angle + 0.5, 5 + np.sin(angle)], -1)
+    image = 1200 * cam[..., :2] / cam[..., 2:] + CENTRE
+    image += rng.normal(0, NOISE_PX, image.shape)
+    return image, root, np.full(root.shape[:-1], 1 / NOISE_PX)
+
+
+def seconds(
+    function: Callable[[], object], repeats: int = 7, clock: Callable[[], float] = time.perf_counter
+) -> float:
     """The best of several runs, which leaves out compilation."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         jax.block_until_ready(function())
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 
@@ -76,10 +90,21 @@ def main() -> None:
     difference = abs(np.log(result.focal[:SCIPY_FRAMES] / np.array(scipy_loop()))).max()
     print(f"converged: {result.converged.mean():.1%}; largest difference in ln f: {difference:.0e}")
 
-    for length in (300, 3000):
-        image, root, weights = jax.device_put(make_frames(np.full(length, 1200.0)))
-        elapsed = seconds(functools.partial(place_clip, image, root, SIZE, weights))
-        print(f"place_clip, {length} frames: {1000 * elapsed:.1f} ms")
+    for with_terms in (False, True):
+        cpu = []
+        for length in (300, 3000):
+            image, root, weights = jax.device_put(make_walk(length))
+            terms = [body_size(), common_floor([0]), smooth_motion(np.arange(length) / FPS)]
+            solve = functools.partial(
+                place_clip, image, root, SIZE, weights, terms=terms * with_terms
+            )
+            first = seconds(solve, 1)
+            cpu.append(seconds(solve, 2 if with_terms else 15, time.process_time))
+            print(
+                f"place_clip, {length} frames, {3 * with_terms} terms: first call {first:.1f} s, "
+                f"then {1000 * cpu[-1]:.1f} ms of CPU; converged: {solve().converged}"
+            )
+        print(f"ten times the frames cost {cpu[1] / cpu[0]:.1f} times the CPU")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """Pinhole cameras in OpenCV's axes: x right, y down, z forward."""
 
 import math
+from collections.abc import Callable
 
 import flax.struct
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
@@ -14,14 +16,18 @@ ASSUMED_FOV_DEG = 60.0
 class Pinhole:
     focal_px: Float[ArrayLike, "*#batch 2"]
     centre_px: Float[ArrayLike, "*#batch 2"]
+    distortion: Float[ArrayLike, " coefficient"] | None = None
+    """OpenCV's k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3, s4, or the first few of them."""
 
     def rays(self, xy_px: Float[ArrayLike, "*batch joint 2"]) -> Float[Array, "*batch joint 2"]:
         """Camera-frame (x/z, y/z) of each image point."""
-        return (xy_px - jnp.expand_dims(self.centre_px, -2)) / jnp.expand_dims(self.focal_px, -2)
+        rays = (xy_px - jnp.expand_dims(self.centre_px, -2)) / jnp.expand_dims(self.focal_px, -2)
+        return rays if self.distortion is None else _undistort(rays, jnp.asarray(self.distortion))
 
     def project(self, cam_m: Float[ArrayLike, "*batch joint 3"]) -> Float[Array, "*batch joint 2"]:
         cam_m = jnp.asarray(cam_m)
         rays = cam_m[..., :2] / cam_m[..., 2:]
+        rays = rays if self.distortion is None else _distort(rays, jnp.asarray(self.distortion))
         return rays * jnp.expand_dims(self.focal_px, -2) + jnp.expand_dims(self.centre_px, -2)
 
 
@@ -38,3 +44,46 @@ def focal_from_fov(fov_deg: float, width: int, height: int) -> float:
 def fov_from_focal(focal_px: float, width: int, height: int) -> float:
     """The angle in degrees that the longer side spans."""
     return math.degrees(2 * math.atan(max(width, height) / 2 / focal_px))
+
+
+def _distort(rays: Float[Array, "*batch 2"], lens: Float[Array, " n"]) -> Float[Array, "*batch 2"]:
+    k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3, s4 = *lens, *[0.0] * (12 - len(lens))
+    x, y = rays[..., 0], rays[..., 1]
+    r2 = x**2 + y**2
+    radial = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
+    along = radial + 2 * (p2 * x + p1 * y)
+    return jnp.stack(
+        [x * along + r2 * (p2 + s1 + s2 * r2), y * along + r2 * (p1 + s3 + s4 * r2)], -1
+    )
+
+
+def _undistort(
+    bent: Float[Array, "*batch 2"], lens: Float[Array, " n"]
+) -> Float[Array, "*batch 2"]:
+    """By Newton's method. A point that no ray reaches gets a ray that comes close."""
+
+    def solve(error: Callable[[Array], Array], start: Array) -> Array:
+        def improve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+            rays, gain = state
+            miss, derivative = jax.linearize(error, rays)
+            trial = rays - gain * _solve_pairs(derivative, miss)
+            better = (error(trial) ** 2 - miss**2).sum(-1, keepdims=True) < 0
+            return jnp.where(better, trial, rays), jnp.where(better, 1, gain / 4)
+
+        return jax.lax.fori_loop(0, 16, improve, (start, jnp.ones_like(start[..., :1])))[0]
+
+    return jax.lax.custom_root(lambda rays: _distort(rays, lens) - bent, bent, solve, _solve_pairs)
+
+
+def _solve_pairs(
+    linear: Callable[[Array], Array], target: Float[Array, "*batch 2"]
+) -> Float[Array, "*batch 2"]:
+    """Cramer's rule, for a map that acts on each point alone."""
+    first, second = (linear(jnp.zeros_like(target).at[..., i].set(1)) for i in range(2))
+
+    def cross(a: Array, b: Array) -> Array:
+        return a[..., :1] * b[..., 1:] - a[..., 1:] * b[..., :1]
+
+    determinant = cross(first, second)
+    scaled = jnp.concatenate([cross(target, second), cross(first, target)], -1)
+    return scaled / jnp.where(abs(determinant) > 1e-6, determinant, 1)

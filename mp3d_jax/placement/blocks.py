@@ -4,8 +4,9 @@ Each person's block is eliminated on its own (a Schur complement), so the work i
 Products are written out elementwise: a GPU would round a matrix product's inputs to TF32.
 """
 
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -91,18 +92,27 @@ def solve_arrowhead(matvec: Callable[[Params], Params], target: Params) -> Param
 
 
 def solve_small(
-    matrix: Float[Array, "*batch n n"], target: Float[Array, "*batch n m"]
+    matrix: Float[Array, "*batch n n"], target: Float[Array, "*batch n m"], unroll: bool = True
 ) -> Float[Array, "*batch n m"]:
-    """Unrolled Gauss-Jordan elimination, which XLA fuses. An unknown without a pivot becomes 0."""
+    """Gauss-Jordan elimination; unrolled, XLA fuses it. An unknown without a pivot becomes 0."""
     n = matrix.shape[-1]
-    table = jnp.concatenate([matrix, target], -1)
-    for i in range(n):
-        row, column = table[..., i : i + 1, :], table[..., i : i + 1]
-        pivot = row[..., i : i + 1]
-        usable = abs(pivot) > jnp.finfo(table.dtype).eps * abs(matrix[..., i : i + 1, i : i + 1])
+
+    def eliminate(table: Array, i: Any) -> Array:
+        def at(x: Array, axis: int) -> Array:
+            return (jax.lax.index_in_dim if unroll else jax.lax.dynamic_index_in_dim)(
+                x, i, x.ndim + axis
+            )
+
+        row, column = at(table, -2), at(table, -1)
+        pivot = at(row, -1)
+        usable = abs(pivot) > jnp.finfo(table.dtype).eps * abs(at(at(matrix, -2), -1))
         row = jnp.where(usable, row / jnp.where(usable, pivot, 1), 0)
-        table = jnp.where(jnp.arange(n)[:, None] == i, row, table - column * row)
-    return table[..., n:]
+        return jnp.where(jnp.arange(n)[:, None] == i, row, table - column * row)
+
+    table = jnp.concatenate([matrix, target], -1)
+    if unroll:
+        return functools.reduce(eliminate, range(n), table)[..., n:]
+    return jax.lax.fori_loop(0, n, lambda i, table: eliminate(table, i), table)[..., n:]
 
 
 def _product(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:

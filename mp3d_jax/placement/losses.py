@@ -4,7 +4,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 Loss = Literal["squared", "robust", "unsquared"]
 
@@ -12,9 +12,12 @@ _STUDENT_DOF = 4  # The usual choice; an estimated noise then withstands a third
 
 
 def total_loss(
-    loss: Loss, squares: Float[Array, "person joint"], given: Bool[Array, "person joint"]
+    loss: Loss, squares: Float[Array, "person joint"], typical: Float[Array, ""]
 ) -> Float[Array, ""]:
-    """Twice the negative log-likelihood of squared distances, in units of the noise's variance."""
+    """Twice the negative log-likelihood of squared distances, in units of the noise's variance.
+
+    `typical` is the mean number of coordinates that a person has.
+    """
     if loss == "squared":
         return squares.sum()
     if loss == "robust":
@@ -22,11 +25,10 @@ def total_loss(
     # HG-RCNN's Eq. 3 sums one norm per person. The factor gives a typical person unit slope, as
     # under the other losses, so that the prior keeps its strength. The tip of each cone is
     # rounded, far below the noise, for the sake of a finite slope.
-    typical = 2 * given.sum(dtype=squares.dtype) / jnp.maximum(given.any(-1).sum(), 1)
     return 2 * jnp.sqrt(typical) * (jnp.sqrt(squares.sum(-1) + 1e-4) - 1e-2).sum()
 
 
 def loss_slopes(
-    loss: Loss, squares: Float[Array, "person joint"], given: Bool[Array, "person joint"]
+    loss: Loss, squares: Float[Array, "person joint"], typical: Float[Array, ""]
 ) -> Float[Array, "person joint"]:
-    return jax.grad(total_loss, argnums=1)(loss, squares, given)
+    return jax.grad(total_loss, argnums=1)(loss, squares, typical)

@@ -11,6 +11,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.placement.chunks import by_people
+from mp3d_jax.placement.losses import Loss
+
 SCALE = 2
 """The column of `Params.people` that holds the scale."""
 
@@ -19,6 +23,29 @@ UNKNOWN_DEPTH_M = 5.0
 
 NEAREST = 0.95
 """No joint comes more than this fraction of the way from the centroid to the camera."""
+
+
+class Inputs(NamedTuple):
+    """The arguments of `place` for one scene, or of `place_clip` for one clip."""
+
+    joints_image: Float[Array, "*frame person joint 2"]
+    joints_root: Float[Array, "*frame person joint 3"]
+    weights: Float[Array, "*frame person joint"]
+    image_size: Float[Array, "2"]
+    principal_point: Float[Array, "2"]
+    prior_focal: Float[Array, ""]
+    prior_log_focal_sd: Float[Array, ""]
+    principal_point_sd: Float[Array, ""]
+    aspect: Float[Array, ""]
+    log_aspect_sd: Float[Array, ""]
+    frame_correlation: Float[Array, ""]
+
+
+class Settings(NamedTuple):
+    skeleton: Skeleton | None
+    loss: Loss
+    estimate_noise: bool
+    max_iterations: int
 
 
 class Params(NamedTuple):
@@ -50,6 +77,15 @@ class Problem(NamedTuple):
     """Of ln f. Zero fixes the focal length."""
     evidence: Float[Array, ""]
     """The share of the joints' information about the lens that is independent."""
+    coordinates: Float[Array, ""]
+    """How many a person has in the image, on average."""
+
+
+PERSON_AXES = (
+    Params._make([0, None, None]),
+    Problem._make([1, 1, 0, 1, 1, 0, 0, 0, None, None, None, None, None]),
+)
+"""Where each field has its person axis."""
 
 
 def given_joints(
@@ -71,6 +107,36 @@ def make_problem(
     prior_sd: Float[Array, ""],
     evidence: Float[Array, ""],
 ) -> Problem:
+    centred = by_people(_centred, len(weights), (0, 0, 0, None), (1, 1, 0, 1, 1))
+    joints_px, joints_m, weights, centroid, spread = centred(
+        joints_image, joints_root, weights, principal_point
+    )
+    spread_px, spread_m = spread[:2].sum(0), spread[2:].sum(0)
+    rounding = (4 * jnp.finfo(spread.dtype).eps * centroid) ** 2
+    sized = (spread_px > rounding[:2].sum(0)) & (spread_m > rounding[2:].sum(0))
+    weights = jnp.where(sized[:, None], weights, 0)
+    return Problem(
+        joints_px=joints_px,
+        joints_m=joints_m,
+        weights=weights,
+        centroid_px=centroid[:2],
+        centroid_m=centroid[2:],
+        sized=sized,
+        # A pose that contradicts its image (upside down, say) fits best as a dot at infinity.
+        min_scale=jnp.sqrt(jnp.where(sized, spread_px, 1) / jnp.where(sized, spread_m, 1)) / 20,
+        reach_m=jnp.max(-joints_m[2], axis=-1, initial=1e-6),
+        long_side_px=long_side_px,
+        prior_focal_px=prior_focal_px,
+        prior_sd=jnp.minimum(prior_sd, 1e6),  # Infinity would turn into NaN.
+        evidence=evidence,
+        coordinates=2 * (weights > 0).sum(dtype=spread.dtype) / jnp.maximum(sized.sum(), 1),
+    )
+
+
+def _centred(
+    joints_image: Array, joints_root: Array, weights: Array, principal_point: Array
+) -> tuple[Array, ...]:
+    """Both sets of joints about their centroid, the weights, and five axes' mean and variance."""
     given = given_joints(joints_image, joints_root, weights)
     weights = jnp.where(given, weights, 0)
     joints = jnp.concatenate([joints_image - principal_point, joints_root], -1)
@@ -82,25 +148,7 @@ def make_problem(
     centroid = (share * joints).sum(-1)
     joints = jnp.where(given, joints - centroid[..., None], 0)
 
-    spread = (share * joints**2).sum(-1)
-    spread_px, spread_m = spread[:2].sum(0), spread[2:].sum(0)
-    rounding = (4 * jnp.finfo(joints.dtype).eps * centroid) ** 2
-    sized = (spread_px > rounding[:2].sum(0)) & (spread_m > rounding[2:].sum(0))
-    return Problem(
-        joints_px=joints[:2],
-        joints_m=joints[2:],
-        weights=jnp.where(sized[:, None], weights, 0),
-        centroid_px=centroid[:2],
-        centroid_m=centroid[2:],
-        sized=sized,
-        # A pose that contradicts its image (upside down, say) fits best as a dot at infinity.
-        min_scale=jnp.sqrt(jnp.where(sized, spread_px, 1) / jnp.where(sized, spread_m, 1)) / 20,
-        reach_m=jnp.max(-joints[4], axis=-1, initial=1e-6),
-        long_side_px=long_side_px,
-        prior_focal_px=prior_focal_px,
-        prior_sd=jnp.minimum(prior_sd, 1e6),  # Infinity would turn into NaN.
-        evidence=evidence,
-    )
+    return joints[:2], joints[2:], weights, centroid, (share * joints**2).sum(-1)
 
 
 def contact_scale(lens: Float[Array, ""], problem: Problem) -> Float[Array, " person"]:

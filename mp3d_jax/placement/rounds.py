@@ -7,8 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from mp3d_jax.geometry.cameras import ASSUMED_FOV_DEG, focal_from_fov
-from mp3d_jax.placement.api import PRIOR_LOG_FOCAL_SD, ArgumentError, Pair, Placement, _pair, place
+from mp3d_jax.geometry.cameras import Pinhole
+from mp3d_jax.placement.api import PRIOR_LOG_FOCAL_SD, place, place_clip
+from mp3d_jax.placement.arguments import ArgumentError, CameraArguments, Pair
+from mp3d_jax.placement.result import Placement
 
 _SHARED_ERROR = 1.5
 """A lifter errs in several joints at once, so each says less than it seems to."""
@@ -16,7 +18,7 @@ _SHARED_ERROR = 1.5
 
 class PlacedPoses(NamedTuple):
     joints_camera: Float[Array, "*batch person joint 3"]
-    """In metres: the lifted pose plus its translation."""
+    """In metres: the lifted pose at its size, plus its translation."""
     placement: Placement
     lifted: Any
     """The lifter's answer in the last round."""
@@ -31,64 +33,65 @@ def lift_and_place(
     *,
     rounds: int = 5,
     through_solver: bool = True,
-    principal_point: Pair | None = None,
-    prior_log_focal: ArrayLike | None = None,
-    prior_log_focal_sd: ArrayLike = PRIOR_LOG_FOCAL_SD,
+    clip: bool = False,
     **options: Any,
 ) -> PlacedPoses:
-    """Lift each person and place them, in turn, since a lifter's rays depend on the focal length.
+    """Lift each person and place them, in turn, since a lifter's rays depend on the camera.
 
     Args:
-        lift: From rays (x/z, y/z) [..., person, joint, 2] and `confidence` to a pytree with
+        lift: From rays (x/z, y/z) [..., person, joint, 2] and `confidence` to a named tuple with
             `joints_root_m` [..., person, joint, 3] and `lateral_sd_m` [..., person, joint].
         joints_image: [..., person, joint, 2], in pixels.
         confidence: [..., person, joint]. 0 hides a joint, as does a NaN in it.
         image_size: (width, height).
-        focal: [...], in pixels. If given, one round is enough.
-        rounds: For a free focal length. The first lifts at the prior's.
+        focal: [...], in pixels.
+        rounds: The first lifts under the prior's camera. A known camera takes only that one.
         through_solver: If false, gradients treat the solver's answer as a constant.
-        options: For `place`, as are the other keywords.
+        clip: The axis before `person` counts the frames of one camera, as in `place_clip`.
+        options: For `place` or `place_clip`.
     """
+    joints_image, confidence = jnp.asarray(joints_image), jnp.asarray(confidence)
+    axes = 3 if clip else 2
     if rounds < 1:
         raise ArgumentError(f"rounds: expected 1 or more, received {rounds}")
-    joints_image, confidence = jnp.asarray(joints_image), jnp.asarray(confidence)
+    if confidence.ndim < axes or joints_image.shape != (*confidence.shape, 2):
+        raise ArgumentError(
+            f"joints_image and confidence: expected [..., {'frame, ' * clip}person, joint] with "
+            f"and without a last axis of 2, received {joints_image.shape} and {confidence.shape}"
+        )
     given = jnp.isfinite(joints_image).all(-1) & (confidence > 0)
     joints_image = jnp.where(given[..., None], joints_image, 0.0)
     confidence = jnp.where(given, confidence, 0.0)
-    size = _pair("image_size", image_size)
-    centre = (
-        (size - 1) / 2 if principal_point is None else _pair("principal_point", principal_point)
-    )
+    known = {"image_size": image_size, "focal": focal, "prior_log_focal_sd": PRIOR_LOG_FOCAL_SD}
+    camera = CameraArguments(*map((known | options).get, CameraArguments._fields))
 
-    def one_round(guess: Array) -> PlacedPoses:
-        rays = (joints_image - centre[..., None, None, :]) / guess[..., None, None, None]
+    def one_round(guess: tuple[Array, ...]) -> PlacedPoses:
+        fx, aspect, cx, cy = (jnp.expand_dims(x, tuple(range(1 - axes, 0))) for x in guess)
+        focal_px, centre_px = jnp.stack([fx, fx * aspect], -1), jnp.stack([cx, cy], -1)
+        rays = Pinhole(focal_px, centre_px, camera.coefficients()).rays(joints_image)
         lifted = lift(rays, confidence)
         pose_m = lifted.joints_root_m
         px_per_m = _extent(joints_image, confidence) / _extent(pose_m, confidence)
-        weights = given / (_SHARED_ERROR * lifted.lateral_sd_m * px_per_m[..., None])
-        arguments = {
-            "joints_image": joints_image,
-            "joints_root": pose_m,
-            "image_size": size,
-            "weights": weights,
-            "focal": focal,
-            "principal_point": centre,
-            "prior_log_focal": prior_log_focal,
-            "prior_log_focal_sd": prior_log_focal_sd,
-        }
-        fit = place(**arguments if through_solver else jax.lax.stop_gradient(arguments), **options)
-        return PlacedPoses(pose_m + fit.translation[..., None, :], fit, lifted)
+        sd_px = _SHARED_ERROR * jnp.where(given, lifted.lateral_sd_m, 1) * px_per_m[..., None]
+        solve = place_clip if clip else place
+        fit = solve(joints_image, pose_m, image_size, given / sd_px, focal, **options)
+        fit = fit if through_solver else jax.lax.stop_gradient(fit)
+        size = (fit.size[..., None, :] if clip else fit.size)[..., None, None]
+        return PlacedPoses(size * pose_m + fit.translation[..., None, :], fit, lifted)
 
-    if focal is not None:
-        return one_round(jnp.asarray(focal))
-    guess = size.max(-1) * focal_from_fov(ASSUMED_FOV_DEG, 1, 1)
-    guess = guess if prior_log_focal is None else jnp.exp(prior_log_focal)
+    def as_guess(focal: Array, aspect: ArrayLike, centre: Array) -> tuple[Array, ...]:
+        parts = focal, aspect, centre[..., 0], centre[..., 1]
+        return tuple(jnp.full(confidence.shape[:-axes], x, joints_image.dtype) for x in parts)
 
-    def step(guess: Array, _: None) -> tuple[Array, PlacedPoses]:
+    def step(guess: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], PlacedPoses]:
         placed = one_round(guess)
-        return placed.placement.focal.astype(guess.dtype), placed
+        fit = placed.placement
+        return as_guess(fit.focal, fit.aspect, fit.principal_point), placed
 
-    guess = jnp.broadcast_to(guess, joints_image.shape[:-3]).astype(float)
+    aspect = 1.0 if camera.aspect is None else camera.aspect
+    guess = as_guess(camera.prior_focal(), aspect, camera.centre())
+    if focal is not None and camera.principal_point_sd is None and camera.log_aspect_sd is None:
+        return one_round(guess)
     return jax.tree.map(lambda x: x[-1], jax.lax.scan(step, guess, length=rounds)[1])
 
 

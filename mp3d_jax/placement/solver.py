@@ -1,15 +1,17 @@
-"""Bounded Gauss-Newton as a jaxopt solver, with implicit derivatives. Only this imports jaxopt."""
+"""Gauss-Newton as jaxopt solvers, without added terms and with them. Only this imports jaxopt."""
 
 import dataclasses
 import functools
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from mp3d_jax.placement import blocks, terms
+from mp3d_jax.placement import blocks, cost
+from mp3d_jax.placement.chunks import by_scenes
 from mp3d_jax.placement.losses import Loss
 from mp3d_jax.placement.problem import NEAREST, SCALE, Params, Problem, contact_scale
 
@@ -19,7 +21,6 @@ with warnings.catch_warnings():
 
 _LENS_RANGE = (1e-3, 1e3)  # Without a prior, Eq. 3 can run away to an infinite focal length.
 _WARM_UP = 2
-_CPU_CHUNK = 16
 
 
 class State(NamedTuple):
@@ -70,10 +71,7 @@ class GaussNewton(base.IterativeSolver):
     def update(self, params: Params, state: State, problem: Problem) -> base.OptStep:
         # Far from the fit, residuals measure the first guess and not the noise or the outliers.
         warming_up = state.iter_num < _WARM_UP
-        columns = blocks.linearise(functools.partial(terms.reprojection, problem=problem), params)
-        slopes = terms.joint_slopes(columns[-1], params, problem, self.loss)
-        slopes = jnp.where(warming_up, 1, slopes)
-        normal = blocks.gram(columns, slopes)
+        normal, size = cost.normal_equations(params, problem, self.loss, reweight=~warming_up)
 
         scale, downhill = params.people[:, SCALE], -normal[:, SCALE, -1]
         contact = contact_scale(params.lens, problem)
@@ -89,7 +87,7 @@ class GaussNewton(base.IterativeSolver):
             # a few exact joints in a local minimum near the prior.
             explained = model.gradient**2 / jnp.where(model.curvature > 0, model.curvature, 1)
             unexplained = model.sum_of_squares - jnp.where(warming_up, explained, 0)
-            variance = terms.noise_variance(unexplained, problem)
+            variance = cost.noise_variance(unexplained, problem)
         lens_step, stiffness = _lens_step(params.lens, variance, model, problem)
 
         # Large residuals make Gauss-Newton overshoot. Costs are too coarse in float32 for a line
@@ -106,7 +104,6 @@ class GaussNewton(base.IterativeSolver):
         new_scale = jnp.clip(new_scale, problem.min_scale, nearness * contact_scale(lens, problem))
         people = (params.people + people_step).at[:, SCALE].set(new_scale)
 
-        size = (slopes * (problem.weights * problem.joints_px) ** 2).sum((0, 2))
         moved = abs((model.own_step * normal[:, :-2, -1]).sum(-1))
         # Under a tight prior, even the lens's last bit would count as a large step.
         lens_moved = jnp.maximum(abs(lens_step) - 2 * jnp.finfo(lens.dtype).eps * lens, 0)
@@ -123,9 +120,9 @@ class GaussNewton(base.IterativeSolver):
         self, params: Params, problem: Problem, pinned: Bool[Array, " person"]
     ) -> Params:
         """One equation per unknown, each zero at the solution."""
-        function = functools.partial(terms.reprojection, problem=problem)
+        function = functools.partial(cost.reprojection, problem=problem)
         residuals, pull_back = jax.vjp(function, params.people, params.lens)
-        pull = terms.joint_slopes(residuals, params, problem, self.loss) * residuals
+        pull = cost.joint_slopes(residuals, params, problem, self.loss) * residuals
         people, lens = pull_back(pull)
 
         scale = params.people[:, SCALE]
@@ -134,9 +131,9 @@ class GaussNewton(base.IterativeSolver):
         people = people.at[:, SCALE].set(jnp.where(pinned, scale - bound, people[:, SCALE]))
 
         prior = jnp.log(params.lens) / params.lens
-        lens = terms.prior_variance(problem) * lens + params.variance * prior
-        lens = jnp.where(_in_range(params.lens), lens, params.lens)  # At a bound, it stays.
-        noise = terms.noise_variance((pull * residuals).sum(), problem)
+        lens = cost.prior_variance(problem) * lens + params.variance * prior
+        lens = jnp.where(lens_in_range(params.lens), lens, params.lens)  # At a bound, it stays.
+        noise = cost.noise_variance((pull * residuals).sum(), problem)
         return Params(people, lens, params.variance - (noise if self.estimate_noise else 1))
 
 
@@ -149,11 +146,11 @@ def solve(
 
     def run(start: Params, problem: Problem) -> Solution:
         params, state = solver.run(start, problem)
-        return Solution(params, state.pinned, (state.error <= tol) & _in_range(params.lens))
+        return Solution(params, state.pinned, (state.error <= tol) & lens_in_range(params.lens))
 
     @jax.custom_jvp
     def optimum(start: Params, problem: Problem) -> Solution:
-        return _chunked_on_cpu(run)(start, problem)
+        return by_scenes(run, len(start.people))(start, problem)
 
     @optimum.defjvp
     def optimum_jvp(inputs: tuple, tangents: tuple) -> tuple[Solution, Solution]:
@@ -175,37 +172,88 @@ def _lens_step(
     """Newton's step on the joints' model plus the prior, and the curvature that it met."""
     # Toward long lenses the prior curves more than Gauss-Newton assumes, by enough to diverge.
     prior_curvature = variance * jnp.maximum(1 - jnp.log(lens), 1) / lens**2
-    trust = terms.prior_variance(problem)
+    trust = cost.prior_variance(problem)
     curvature = trust * model.curvature + prior_curvature
     step = -(trust * model.gradient + variance * jnp.log(lens) / lens) / curvature
     step = jnp.clip(lens + jnp.clip(step, -0.9 * lens, 3 * lens), *_LENS_RANGE) - lens
     return step, curvature / jnp.where(trust > 0, trust, 1)
 
 
-def _in_range(lens: Float[Array, ""]) -> Bool[Array, ""]:
+def lens_in_range(lens: Float[Array, ""]) -> Bool[Array, ""]:
     return (lens > 1.01 * _LENS_RANGE[0]) & (lens < 0.99 * _LENS_RANGE[1])
 
 
-def _chunked_on_cpu(function: Any) -> Any:
-    """Make `vmap` work through chunks, which fit the cache and wait only for their own slowest."""
-    if jax.default_backend() != "cpu":
-        return function
-    chunked = jax.custom_batching.custom_vmap(function)
+class Local(NamedTuple):
+    """What `Descent` needs to know of a cost at one point."""
 
-    @chunked.def_vmap
-    def rule(size: int, batched: list, *args: Any) -> tuple[Solution, Any]:
-        count = max(-(-size // _CPU_CHUNK), 1)
-        width = -(-size // count)
+    cost: Float[Array, ""]
+    gradient: Float[Array, " unknown"]
+    step: Float[Array, " unknown"]
+    """To the minimum of Gauss-Newton's model."""
+    length: Float[Array, ""]
+    """The share of the step to try first."""
+    cost_rounding: Float[Array, ""]
+    slope_rounding: Float[Array, ""]
+    """How steep the cost can be along the step from rounding alone."""
+    report: Any
+    """Is handed back with the solution."""
 
-        def split(x: Array, has_axis: bool) -> Array:
-            x = x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
-            # A shorter last chunk would be compiled apart, so it is filled up with repeats.
-            x = jnp.concatenate([x, x[: count * width - size]])
-            return x.reshape(count, width, *x.shape[1:])
 
-        chunks = jax.tree.map(split, list(args), list(batched))
-        out = jax.lax.map(lambda chunk: jax.vmap(function)(*chunk), chunks)
-        out = jax.tree.map(lambda x: x.reshape(count * width, *x.shape[2:])[:size], out)
-        return out, jax.tree.map(lambda _: True, out)
+class Search(NamedTuple):
+    iter_num: Int[Array, ""]
+    converged: Bool[Array, ""]
+    best: Float[Array, " unknown"]
+    local: Local
+    """At `best`, with the length now being tried."""
 
-    return chunked
+
+@dataclasses.dataclass(eq=False)
+class Descent(base.IterativeSolver):
+    """Gauss-Newton with a line search, for costs whose added terms tie people or frames together.
+
+    There, shortening one person's step alone would tear the others' apart.
+    """
+
+    model: Callable[[Array], Local]
+    blank_report: Any
+    maxiter: int
+    tol: float
+    """On the step, in standard deviations."""
+    jit: bool = True
+
+    def run(self, params: Array) -> base.OptStep:
+        def unfinished(step: base.OptStep) -> Array:
+            hopeless = (step.state.iter_num > 0) & jnp.isinf(step.state.local.cost)
+            return ~step.state.converged & ~hopeless
+
+        start = base.OptStep(params, self.init_state(params))
+        _, state = loop.while_loop(
+            unfinished, lambda step: self.update(*step), start, maxiter=self.maxiter, jit=self.jit
+        )
+        return base.OptStep(state.best, state)
+
+    def init_state(self, params: Array) -> Search:
+        zero, zeros = jnp.zeros((), params.dtype), jnp.zeros_like(params)
+        local = Local(zero + jnp.inf, zeros, zeros, zero, zero, zero, self.blank_report)
+        return Search(jnp.int32(0), jnp.bool_(False), params, local)
+
+    def update(self, params: Array, state: Search) -> base.OptStep:
+        old, new = state.local, self.model(params)
+        before, after = (old.gradient * old.step).sum(), (new.gradient * old.step).sum()
+        ahead = abs((new.gradient * new.step).sum())
+        finite = jnp.isfinite(new.cost + ahead)
+
+        # Near the optimum costs are too coarse to compare, while slopes still show an overshoot.
+        fell = new.cost < old.cost + old.length * before / 4 - new.cost_rounding
+        level = (new.cost < old.cost + new.cost_rounding) & (after <= abs(before) / 2)
+        stalled = (state.iter_num > 0) & (ahead >= abs(before)) & (ahead < new.slope_rounding)
+        converged = finite & (stalled | (ahead < self.tol**2))
+        accept = converged | (finite & (fell | level))
+
+        secant = jnp.where(finite & (after > 0), before / (before - after), 0)
+        shorter = old._replace(length=old.length * jnp.clip(secant, 0.1, 0.7))
+        best, local = jax.tree.map(
+            functools.partial(jnp.where, accept), (params, new), (state.best, shorter)
+        )
+        state = Search(state.iter_num + 1, converged, best, local)
+        return base.OptStep(best + local.length * local.step, state)

@@ -1,11 +1,9 @@
 """Error bars from the cost's curvature at the fit (Laplace's approximation)."""
 
-import functools
-
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from mp3d_jax.placement import blocks, terms
+from mp3d_jax.placement import blocks, cost
 from mp3d_jax.placement.losses import Loss
 from mp3d_jax.placement.problem import SCALE, Params, Problem
 
@@ -14,12 +12,10 @@ def log_standard_deviations(
     params: Params, pinned: Bool[Array, " person"], problem: Problem, loss: Loss
 ) -> tuple[Float[Array, ""], Float[Array, " person"]]:
     """Of ln f and of each centroid's ln depth. The latter is 1 where the joints do not fix it."""
-    columns = blocks.linearise(functools.partial(terms.reprojection, problem=problem), params)
-    slopes = terms.joint_slopes(columns[-1], params, problem, loss)
-    model = blocks.reduce_to_lens(blocks.gram(columns, slopes))
+    model = blocks.reduce_to_lens(cost.normal_equations(params, problem, loss)[0])
 
     information = model.curvature * params.lens**2 / params.variance
-    focal_sd = problem.prior_sd / jnp.sqrt(1 + terms.prior_variance(problem) * information)
+    focal_sd = problem.prior_sd / jnp.sqrt(1 + cost.prior_variance(problem) * information)
 
     # Depth is f / scale, and the scale errs both on its own and in step with the lens.
     scale = params.people[:, SCALE]
