@@ -1,17 +1,18 @@
 """HG-RCNN's central claim at a size that a CPU can afford: the hourglass against the plain head.
 
-    python benchmarks/heads.py COCO MUPOTS_FRAMES --out runs/heads
+    python benchmarks/heads.py COCO MultiPersonTestSet FRAMES --out runs/heads
 
 Both heads read the same RoIAligned features of a frozen trunk, DETR's ResNet-50, and train for as
 many steps. Both get DETR's boxes, and the shipped lifter. Each run leaves a `poses.json` for the
-dev photos and one for the MuPoTS frames.
+dev photos and one for the MuPoTS frames, and is not repeated once they are there.
 """
 
+import collections
 import functools
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,7 @@ from PIL import Image
 import mp3d_jax
 from mp3d_jax.datasets.coco import Coco
 from mp3d_jax.datasets.examples import decode
+from mp3d_jax.evaluation import benchmarks, evaluate, from_poses
 from mp3d_jax.geometry.skeletons import COCO, Skeleton
 from mp3d_jax.io.keypoints import KeypointImage
 from mp3d_jax.models.keypoints.heatmaps import cross_entropy, soft_argmax
@@ -40,6 +42,7 @@ from mp3d_jax.weights.parts import load_detector
 Predictor = Literal["hourglass", "plain"]
 _BATCH = 16
 _WIDTH = 128
+_DEV = "annotations/person_keypoints_dev.json"
 
 
 class Rois(NamedTuple):
@@ -166,23 +169,41 @@ def keypoints(head: Head, images: list[Rois], skeleton: Skeleton) -> Iterator[Ke
         yield KeypointImage(image.source, *image.size_px, *joints, scores, image.boxes_xyxy_px)
 
 
-def main(coco: Path, frames: Path, /, out: Path, seeds: int = 3, steps: int = 800) -> None:
-    """COCO holds train/, dev/ and annotations/; FRAMES holds TS1, TS10 and TS12."""
-    keep_freed_memory()
-    enable_compilation_cache()
+def run_all(coco: Path, frames: Path, runs: list[tuple[Predictor, int, Path]], steps: int) -> None:
     trunk, estimator = Trunk(), mp3d_jax.load()
     people = training_set(trunk, coco)
-    dev = json.loads((coco / "annotations/person_keypoints_dev.json").read_bytes())["images"]
+    dev = json.loads((coco / _DEV).read_bytes())["images"]
     scored = {
         "dev": list(trunk.detected(coco / "dev" / image["file_name"] for image in dev)),
         "mupots": list(trunk.detected(sorted(frames.glob("TS*/img_*.jpg")))),
     }
-    for seed in range(seeds):
-        for predictor in ("hourglass", "plain"):
-            head = train(people, predictor, seed, steps)
-            for name, images in scored.items():
-                scene = estimator.lift(list(keypoints(head, images, estimator.skeleton)))
-                scene.save(out / f"{predictor}_{seed}" / name, pictures=False)
+    for predictor, seed, folder in runs:
+        head = train(people, predictor, seed, steps)
+        for name, images in scored.items():
+            scene = estimator.lift(list(keypoints(head, images, estimator.skeleton)))
+            scene.save(folder / name, pictures=False)
+
+
+def main(
+    coco: Path, mupots: Path, frames: Path, /, out: Path, seeds: int = 3, steps: int = 800
+) -> None:
+    """COCO holds train/, dev/ and annotations/. FRAMES holds the images of some sequences."""
+    keep_freed_memory()
+    enable_compilation_cache()
+    runs = [(p, seed, out / f"{p}_{seed}") for seed in range(seeds) for p in get_args(Predictor)]
+    if left := [run for run in runs if not (run[2] / "mupots/poses.json").exists()]:
+        run_all(coco, frames, left, steps)
+
+    in_2d = benchmarks.coco(coco / _DEV)
+    in_3d = benchmarks.mupots(mupots, tuple(path.name for path in frames.glob("TS*")))
+    figures = collections.defaultdict(list)
+    for predictor, _, folder in runs:
+        ap = evaluate(in_2d, from_poses(folder / "dev/poses.json")).as_json()["ap"]
+        pck = evaluate(in_3d, from_poses(folder / "mupots/poses.json")).as_json()["plain_mean"]
+        figures[predictor].append([ap, *(pck["relative_all"][k] for k in ("pck", "pck_occluded"))])
+    for predictor, rows in figures.items():
+        for name, values in zip(("dev AP", "PCK", "occluded PCK"), np.transpose(rows), strict=True):
+            print(f"{predictor:10} {name:13} {values.mean():5.1f}   by seed: {values.round(1)}")
 
 
 if __name__ == "__main__":

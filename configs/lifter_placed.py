@@ -24,6 +24,6 @@ recipe = Recipe(
         bone_weight=0.3,
         root_weight=0.5,
     ),
-    run=Run(steps=6000, batch_size=1024, seed=1, log_every=500, evaluate_every=2000),
+    run=Run(steps=5000, batch_size=1024, seed=1, log_every=500, evaluate_every=2000),
     optimiser=Optimiser(learning_rate=1e-3, weight_decay=0.05, decay_share=0.8),
 )

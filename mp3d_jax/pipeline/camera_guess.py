@@ -31,7 +31,8 @@ class CameraGuesser:
         guesses: list[list[tuple]] = [[] for _ in shots]
         for start in range(0, len(samples), _CHUNK):
             owners, rows = zip(*samples[start : start + _CHUNK], strict=True)
-            chunk = Sighted(*(padded(column, _CHUNK) for column in zip(*rows, strict=True)))
+            columns = (padded(column, _CHUNK) for column in zip(*rows, strict=True))
+            chunk = Sighted(*map(jax.device_put, columns))
             found = jax.device_get(self._guess(chunk))
             for row, owner in enumerate(owners):
                 guesses[owner].append(tuple(column[row, 0] for column in found))

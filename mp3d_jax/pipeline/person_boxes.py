@@ -41,7 +41,7 @@ class BoxFinder:
         by_canvas = collections.defaultdict(list)
         for i, image in enumerate(images):
             by_canvas[_canvas_size(image.size, self._config)].append(i)
-        boxes = {}
+        boxes: dict[int, Boxes] = {}
         for alike in by_canvas.values():
             for start in range(0, len(alike), self.batch_size):
                 members = alike[start : start + self.batch_size]

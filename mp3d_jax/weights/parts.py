@@ -33,7 +33,7 @@ class DetectorConfig:
     min_box_px: int = 28
     """Nor are boxes with no side this long in the image: no pose shows, and many are phantoms."""
     closer_look: Literal["never", "hinted", "always"] = "hinted"
-    """When the quarters of a large image are searched too: if one shows someone small, or always."""
+    """When a large image's quarters are searched too. A hint is a small box in one."""
 
 
 def load_detector(model: ModelFolder, dtype: DTypeLike) -> tuple[Detr, DetectorConfig]:

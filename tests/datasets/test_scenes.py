@@ -8,7 +8,7 @@ from tests.fixtures.people import STANDING_M
 
 
 def test_the_labelled_lens_and_gravity_explain_the_filmed_people():
-    body = np.float32(STANDING_M - STANDING_M[MP3D.joints.index("pelvis")])
+    body = jax.numpy.asarray(STANDING_M - STANDING_M[MP3D.joints.index("pelvis")])
     numbers = np.random.default_rng(0).uniform(1e-4, 1 - 1e-4, (4, 512, 256)).astype("f4")
     seen = jax.device_get(jax.jit(jax.vmap(lambda *n: film(body, *map(Draws, n))))(*numbers))
 
