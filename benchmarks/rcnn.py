@@ -8,7 +8,7 @@ It needs no download, and uses a GPU if there is one. Both sides get the same ra
 size. torchvision runs channels-last, in float32 and under bfloat16 autocast.
 """
 
-import dataclasses
+import argparse
 import functools
 import json
 import math
@@ -26,42 +26,39 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import torch
-import tyro
 from flax import nnx
 from PIL import Image
 from torchvision.models.detection import KeypointRCNN
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
-from mp3d_jax.datasets.coco import Coco
 from mp3d_jax.geometry.skeletons import COCO
 from mp3d_jax.models.hg_rcnn import HgRcnn
 from mp3d_jax.runtime import compute_dtype, enable_compilation_cache, keep_freed_memory
-from mp3d_jax.training.rcnn_losses import Sampling
-from mp3d_jax.training.rcnn_task import RcnnTask
+from mp3d_jax.training.rcnn_losses import Sampling, total_loss
 from mp3d_jax.training.recipe import Batch, Run
 from mp3d_jax.weights.keypoint_rcnn import import_keypoint_rcnn
 
 Step = Callable[[], object]
 
 _LEARNING_RATE = 1e-6  # So that the boxes, and with them the work, stay the same.
-_PHOTOS = Coco("labels.json", ".")
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
-    height: int = 800
-    width: int = 1088
-    batch_size: int | None = None
-    """By default 1 on a CPU, else 8."""
-    people: int = 5
-    """Detections in each image that go through the keypoint head at inference."""
-    keypoint_rois: int = 32
-    """The same in training, up to 128. Each image has as many true boxes, so both sides fill it."""
-    repeats: int = 5
-    peak_tflops: float | None = None
-    """From the device's data sheet. By default, the measured rate of a large matrix product."""
-    cpu_time: bool = False
-    """Run on one core and count CPU seconds, which a busy machine disturbs less. Linux only."""
+Options = argparse.Namespace
+
+
+def parse_options() -> Options:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--height", type=int, default=800)
+    add("--width", type=int, default=1088)
+    add("--batch-size", type=int, help="by default 1 on a CPU, else 8")
+    add("--people", type=int, default=5, help="boxes for the keypoint head at inference")
+    add("--keypoint-rois", type=int, default=32, help="the same in training, up to 128")
+    add("--repeats", type=int, default=5)
+    add("--peak-tflops", type=float, help="by default, the rate of a large matrix product")
+    add("--cpu-time", action="store_true", help="count CPU seconds on one core; Linux only")
+    add("--no-input-pipeline", action="store_true", help="where Grain and TFDS are not installed")
+    return parser.parse_args()
 
 
 def main(options: Options) -> None:
@@ -86,14 +83,13 @@ def main(options: Options) -> None:
     ours.detector.trunk.freeze(1)
     theirs.to("cuda" if on_gpu else "cpu", memory_format=torch.channels_last)
     sampling = Sampling(keypoint_rois=options.keypoint_rois)
-    task = RcnnTask(_PHOTOS, _PHOTOS, ours.config, imagenet=None, sampling=sampling)
     peak = 1e12 * options.peak_tflops if options.peak_tflops else _product_rate(on_gpu, clock)
 
     print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}, PyTorch {torch.__version__}")
     print(f"{options}\nBatches of {size}; peak {peak / 1e12:.3g} TFLOP/s")
     for title, (step, flops), their_step in (
         ("Inference", _inference(ours, batch, options.people), _their_inference),
-        ("Training step", _training(task, ours, batch), _their_training),
+        ("Training step", _training(sampling, ours, batch), _their_training),
     ):
         steps = {f"mp3d_jax, {compute_dtype()}": step}
         for name in ("float32", "bfloat16"):
@@ -105,7 +101,8 @@ def main(options: Options) -> None:
             print(
                 f"  {name:22} {size / taken:7.2f} images/s   ours is {taken / own:.2f} times that"
             )
-    print(f"Input pipeline: {_loading_rate(task, size, clock):.0f} images/s")
+    if not options.no_input_pipeline:
+        print(f"Input pipeline: {_loading_rate(ours, size, clock):.0f} images/s")
 
 
 def _batch(options: Options, size: int) -> Batch:
@@ -132,7 +129,7 @@ def _inference(model: HgRcnn, batch: Batch, people: int) -> tuple[Step, float]:
     return lambda: jax.block_until_ready(run(*inputs)), _flops(run.trace(*inputs).jaxpr.jaxpr)
 
 
-def _training(task: RcnnTask, model: HgRcnn, batch: Batch) -> tuple[Step, float]:
+def _training(sampling: Sampling, model: HgRcnn, batch: Batch) -> tuple[Step, float]:
     graph, weights, frozen = nnx.split(model, nnx.Param, ...)
     optimiser = optax.chain(optax.add_decayed_weights(1e-4), optax.sgd(_LEARNING_RATE, 0.9))
     state, batch = (jax.tree.map(jnp.copy, weights), optimiser.init(weights)), jax.device_put(batch)
@@ -140,7 +137,7 @@ def _training(task: RcnnTask, model: HgRcnn, batch: Batch) -> tuple[Step, float]
     @functools.partial(jax.jit, donate_argnums=0)
     def update(state: Any, frozen: nnx.State, batch: Batch) -> Any:
         def loss(weights: nnx.State) -> jax.Array:
-            return task.loss(nnx.merge(graph, weights, frozen), batch, jax.random.key(0))[0]
+            return total_loss(nnx.merge(graph, weights, frozen), batch, sampling)[0]
 
         change, moments = optimiser.update(jax.grad(loss)(state[0]), state[1], state[0])
         return optax.apply_updates(state[0], change), moments
@@ -247,8 +244,13 @@ def _product_rate(on_gpu: bool, clock: Callable) -> float:
     )
 
 
-def _loading_rate(task: RcnnTask, size: int, clock: Callable) -> float:
+def _loading_rate(model: HgRcnn, size: int, clock: Callable) -> float:
     """From JPEGs of COCO's usual size, through ArrayRecord and augmentation, to batches."""
+    from mp3d_jax.datasets.coco import Coco
+    from mp3d_jax.training.rcnn_task import RcnnTask
+
+    photos = Coco("labels.json", ".")
+    task = RcnnTask(photos, photos, model.config, imagenet=None)
     rng, count = np.random.default_rng(0), 32
     person = {"category_id": 1, "bbox": [50, 50, 200, 300], "keypoints": [99, 99, 2] * len(COCO)}
     labels = {
@@ -257,7 +259,7 @@ def _loading_rate(task: RcnnTask, size: int, clock: Callable) -> float:
         "categories": [{"id": 1, "keypoints": COCO.joints}],
     }
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, _PHOTOS.annotations).write_text(json.dumps(labels))
+        Path(folder, photos.annotations).write_text(json.dumps(labels))
         for i in range(count):
             noise = Image.fromarray(rng.integers(0, 256, (120, 160, 3), np.uint8))
             noise.resize((640, 480)).save(Path(folder, f"{i}.jpg"), quality=95)
@@ -267,4 +269,4 @@ def _loading_rate(task: RcnnTask, size: int, clock: Callable) -> float:
 
 
 if __name__ == "__main__":
-    main(tyro.cli(Options))
+    main(parse_options())

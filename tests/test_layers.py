@@ -61,6 +61,8 @@ def test_the_solver_alone_imports_jaxopt():
         ("placement", "mp3d_jax.models huggingface_hub"),
         ("cli estimator", "av grain tensorflow_datasets orbax.checkpoint pycocotools torch"),
         ("training.loop models.keypoints.crop_network", "av grain tensorflow_datasets jaxopt"),
+        ("training.rcnn_losses weights.keypoint_rcnn", "av grain tensorflow_datasets jaxopt tyro"),
+        ("evaluation.command", "grain tensorflow_datasets orbax.checkpoint tensorboardX"),
     ],
 )
 def test_modules_import_without_what_they_do_not_need(modules, absent):

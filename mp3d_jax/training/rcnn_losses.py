@@ -17,6 +17,7 @@ from mp3d_jax.models.detection.rpn import anchors
 from mp3d_jax.models.detection.targets import Matches, TrueBoxes, match, sample
 from mp3d_jax.models.hg_rcnn import CENTRE_FROM_CORNER_PX, HgRcnn
 from mp3d_jax.models.keypoints.roi_head import CELLS
+from mp3d_jax.training.recipe import Batch, Metrics
 
 _SMOOTH_L1_BETA = 1 / 9
 
@@ -61,6 +62,19 @@ class Samples(NamedTuple):
     rois_xyxy: Float[Array, "*batch roi 4"]
     """Counted from the image's corner, like all the detector's boxes."""
     roi_matches: Matches
+
+
+def labels_of(batch: Batch) -> Labels:
+    return Labels(*(batch[name] for name in Labels._fields))
+
+
+def total_loss(model: HgRcnn, batch: Batch, sampling: Sampling) -> tuple[Float[Array, ""], Metrics]:
+    # Seeded by the example and not by the step, so that micro-batches draw the same samples.
+    keys, labels = jax.vmap(jax.random.key)(batch["seed"]), labels_of(batch)
+    pyramid = model.detector.features(batch["image"], batch["size_hw"])
+    samples = draw_samples(model, pyramid, labels, keys, sampling)
+    terms = losses(model, pyramid, labels, samples, sampling.keypoint_rois)
+    return jnp.stack(list(terms.values())).sum(), terms
 
 
 def draw_samples(

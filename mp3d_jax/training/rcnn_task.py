@@ -26,7 +26,7 @@ from mp3d_jax.models.detection.pyramid import CANVAS_MULTIPLE
 from mp3d_jax.models.hg_rcnn import HgRcnn, HgRcnnConfig
 from mp3d_jax.runtime import compute_dtype
 from mp3d_jax.training.pictures import draw_joints
-from mp3d_jax.training.rcnn_losses import Labels, Sampling, draw_samples, losses
+from mp3d_jax.training.rcnn_losses import Sampling, labels_of, total_loss
 from mp3d_jax.training.recipe import Batch, Metrics, Pictures, Run, Task
 from mp3d_jax.weights.folder import Part, read_folder
 from mp3d_jax.weights.hg_rcnn import KIND, export_hg_rcnn, start_from
@@ -106,17 +106,12 @@ class RcnnTask(Task[HgRcnn]):
         return [stack(examples[i : i + size]) for i in range(0, count - size + 1, size)]
 
     def loss(self, model: HgRcnn, batch: Batch, key: Array) -> tuple[Float[Array, ""], Metrics]:
-        # Seeded by the example and not by `key`, so that micro-batches draw the same samples.
-        keys, labels = jax.vmap(jax.random.key)(batch["seed"]), _labels(batch)
-        pyramid = model.detector.features(batch["image"], batch["size_hw"])
-        samples = draw_samples(model, pyramid, labels, keys, self.sampling)
-        terms = losses(model, pyramid, labels, samples, self.sampling.keypoint_rois)
-        return jnp.stack(list(terms.values())).sum(), terms
+        return total_loss(model, batch, self.sampling)
 
     def score(self, model: HgRcnn, batch: Batch, key: Array) -> Metrics:
         """Recall of each person by their closest detection, over thresholds from 0.5 to 0.95."""
         found, joints = model(batch["image"], batch["size_hw"], _SCORED_PEOPLE)
-        labels = _labels(batch)
+        labels = labels_of(batch)
         offsets = labels.joints_px[:, :, None] - joints.xy_px[:, None]
         sigmas = oks_sigmas(Skeleton(self.network.keypoints.joints))
         spread = 8 * sigmas**2 * (batch["area_px"][..., None, None] + 1e-6)
@@ -165,7 +160,3 @@ class RcnnTask(Task[HgRcnn]):
         # The joints are checked first, because preparing all of COCO takes long.
         example = WholePhotos(joints, target, self.canvas_px, self.slots, how)
         return mix.open(data, joints), example
-
-
-def _labels(batch: Batch) -> Labels:
-    return Labels(*(batch[name] for name in Labels._fields))
