@@ -47,7 +47,7 @@ def fov_from_focal(focal_px: float, width: int, height: int) -> float:
 
 
 def _distort(rays: Float[Array, "*batch 2"], lens: Float[Array, " n"]) -> Float[Array, "*batch 2"]:
-    k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3, s4 = *lens, *[0.0] * (12 - len(lens))
+    k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3, s4 = [*lens] + [0.0] * (12 - len(lens))
     x, y = rays[..., 0], rays[..., 1]
     r2 = x**2 + y**2
     radial = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))

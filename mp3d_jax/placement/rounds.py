@@ -63,7 +63,7 @@ def lift_and_place(
     joints_image = jnp.where(given[..., None], joints_image, 0.0)
     confidence = jnp.where(given, confidence, 0.0)
     known = {"image_size": image_size, "focal": focal, "prior_log_focal_sd": PRIOR_LOG_FOCAL_SD}
-    camera = CameraArguments(*map((known | options).get, CameraArguments._fields))
+    camera = CameraArguments._make(map((known | options).get, CameraArguments._fields))
 
     def one_round(guess: tuple[Array, ...]) -> PlacedPoses:
         fx, aspect, cx, cy = (jnp.expand_dims(x, tuple(range(1 - axes, 0))) for x in guess)

@@ -4,6 +4,7 @@ A residual in metres would be smallest for tiny people, and over a clip that pul
 any prior. So lengths are divided by the person's size.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -23,6 +24,9 @@ _SMALLEST_SD = 1e-4  # Stands in for 0.
 _CAMERA_HEIGHT_M, _CAMERA_HEIGHT_SD_M = 1.5, 100.0
 _BLEND_M = 0.03
 """Feet whose heights differ by less than about this both count as the lowest."""
+_JITTER_ALONG, _JITTER_ACROSS = 5e-4, 2e-5
+"""Shares of someone's distance by which they may jitter along their ray and across it. Without
+them, far people and fast cameras would make the motion too stiff to solve in float32."""
 
 
 def reprojection(estimate: Estimate, joints_image: Array, weights: Array) -> Array:
@@ -79,7 +83,7 @@ def common_floor(
     if term.params["up"].shape != (3,):
         raise ArgumentError(f"common_floor: expected up of shape (3,), received {np.shape(up)}")
     start = {"floor_up": unit(term.params["up"]), "camera_height": _CAMERA_HEIGHT_M}
-    return term.replace(unknowns=start)
+    return dataclasses.replace(term, unknowns=start)
 
 
 @functools.cache  # A new function would be compiled anew.
@@ -118,10 +122,10 @@ def smooth_motion(times: Numbers, acceleration_sd: Numbers = 5.0) -> Term:
     # Differences come first, because float32 cannot tell a clock's timestamps apart.
     steps = jnp.diff(times) if isinstance(times, jax.Array) else np.diff(np.atleast_1d(times))
     params = {"steps": steps, "sd": acceleration_sd}
-    return _separate(_acceleration, params).replace(frames=3)
+    return dataclasses.replace(_separate(_acceleration, params), frames=3)
 
 
-def _acceleration(estimate: Estimate, steps: Array, sd: Array) -> Array:
+def _acceleration(estimate: Estimate, steps: Array, sd: Array) -> tuple[Array, Array]:
     if estimate.present.ndim != 2:
         raise ArgumentError("smooth_motion: expected a clip. Use place_clip.")
     if steps.shape != (max(len(estimate.present) - 1, 0),):
@@ -135,7 +139,16 @@ def _acceleration(estimate: Estimate, steps: Array, sd: Array) -> Array:
     steps = jnp.where(steps > 0, steps, 1)[:, None, None]
     velocity = jnp.diff(position, axis=0) / steps
     acceleration = jnp.diff(velocity, axis=0) * 2 / (steps[1:] + steps[:-1])
-    return acceleration * ((linked[1:] & linked[:-1]) / jnp.maximum(sd, _SMALLEST_SD))[..., None]
+    acceleration *= (linked[1:] & linked[:-1])[..., None]
+
+    ray = unit(position[1:-1])
+    along = (acceleration * ray).sum(-1, keepdims=True)
+    jitter = (position[1:-1] * ray).sum(-1, keepdims=True) / (steps[1:] * steps[:-1])
+    variance = jnp.clip(sd[..., None], _SMALLEST_SD, 1e9) ** 2
+    return (
+        along * jax.lax.rsqrt(variance + (_JITTER_ALONG * jitter) ** 2),
+        (acceleration - along * ray) * jax.lax.rsqrt(variance + (_JITTER_ACROSS * jitter) ** 2),
+    )
 
 
 def _separate(residuals: Callable, params: dict[str, Numbers], resizes: bool = False) -> Term:

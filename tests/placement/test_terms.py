@@ -123,8 +123,13 @@ def test_every_term_together_agrees_with_scipy(everything):
         share = np.exp(-feet / 0.03) * given[..., FEET]
         standing = share.any(-1)
         lowest = (share * feet).sum(-1)[standing] / share.sum(-1)[standing]
-        velocity = np.diff(t * [1, 1, np.exp(7.2 - log_f)] / sizes[:, None], axis=0) / steps
+        position = t * [1, 1, np.exp(7.2 - log_f)] / sizes[:, None]
+        velocity = np.diff(position, axis=0) / steps
         acceleration = np.diff(velocity, axis=0) / ((steps[1:] + steps[:-1]) / 2)
+        distance = np.linalg.norm(position[1:-1], axis=-1, keepdims=True)
+        ray, jitter = position[1:-1] / distance, distance / (steps[1:] * steps[:-1])
+        along = np.vecdot(acceleration, ray)[..., None] / np.hypot(5, 5e-4 * jitter)
+        motion = np.c_[along, np.cross(acceleration, ray) / np.hypot(5, 2e-5 * jitter)]
         priors = np.r_[
             (log_f - 7.2) / 0.3,
             (log_f - np.log(1000)) / 0.2,
@@ -138,7 +143,7 @@ def test_every_term_together_agrees_with_scipy(everything):
             ((image - a["joints_image"]) * a["weights"][..., None]).ravel(),
             priors * once,
             (lowest - 0.08) / 0.05,
-            acceleration[present[2:] & present[1:-1] & present[:-2]].ravel() / 5,
+            motion[present[2:] & present[1:-1] & present[:-2]].ravel(),
             (np.linalg.norm(t[:, 0] - t[:, 1], axis=-1) - 2) / 0.3,
         ]
 
@@ -194,17 +199,18 @@ def test_partly_known_cameras_keep_what_is_known(everything):
     assert_allclose([r.focal, r.aspect], [1100, 1.03], rtol=1e-5)
 
 
-def loop(estimate, weight):
-    return weight * (estimate.translation[0] - estimate.translation[-1])
+def unruly(estimate, loop, rigid):
+    path = estimate.translation
+    return loop * (path[0] - path[-1]), rigid * jnp.diff(path, 2, axis=0)
 
 
-def place_walkers(times, image, root, terms=None, loop_weight=0.0):
+def place_walkers(times, image, root, terms=None, loop=0.0, rigid=0.0):
     """In float32, with estimated noise. Terms that are not named are made powerless."""
     powerless = {
         "size": body_size(SIZES, np.zeros(PEOPLE)),
         "floor": common_floor(FEET, sd_m=np.inf),
         "motion": smooth_motion(times, np.inf),
-        "loop": Term(loop, {"weight": loop_weight}, across_people=False),
+        "unruly": Term(unruly, {"loop": loop, "rigid": rigid}, across_people=False),
     }
     return place_clip(image, root, SIZE, terms=list((powerless | (terms or {})).values()))
 
@@ -250,11 +256,24 @@ def test_the_floor_brings_a_child_forward(noise):
     assert_allclose(result.unknowns["floor_up"], [0, -1, 0], atol=0.02)
 
 
+@pytest.mark.parametrize(("fps", "farther_m"), [(60, 15), (240, 0), (240, 15)])
+def test_poor_joints_converge_far_away_and_at_high_frame_rates(fps, farther_m):
+    times, _, root, truth = clip(fps)
+    for rng in map(np.random.default_rng, range(3)):
+        image = noisy(project(posed(root, truth + np.array([0, 0, farther_m])), 1200), 3)
+        image += rng.normal(0, 80, image.shape) * (rng.random(image.shape) < 0.02)
+        image[rng.random(image.shape[:3]) < 0.2] = np.nan
+        image[rng.random(image.shape[:2]) < 0.05] = np.nan
+        terms = {"size": body_size(np.ones(PEOPLE), [0.06, 0.3, 0.06])}
+        terms |= {"floor": common_floor(FEET), "motion": smooth_motion(times)}
+        assert place_walkers(times, image, rng.normal(root, 0.05), terms).converged
+
+
 def test_what_the_solver_cannot_do_is_not_called_converged():
     times, image, root, _ = clip(30)
-    assert not place_walkers(times, image, root, loop_weight=10.0).converged  # Beyond 3 frames.
-    assert not place_walkers(times, image, root, {"motion": smooth_motion(times, 1e-3)}).converged
-    broken = place_walkers(times, image, root, loop_weight=np.nan)
+    assert not place_walkers(times, image, root, loop=10.0).converged  # Beyond 3 frames.
+    assert not place_walkers(times, image, root, rigid=1e6).converged
+    broken = place_walkers(times, image, root, loop=np.nan)
     assert not broken.converged
     assert np.isfinite(broken.translation).all()
 
