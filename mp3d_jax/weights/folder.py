@@ -18,6 +18,8 @@ Config = TypeVar("Config")
 
 FORMAT, VERSION = "mp3d-model", 1
 SHIPPED = Path(__file__).parent / "shipped"
+ANNY = "anny"
+"""The shipped body, which is no model that finds people."""
 # The default's weights, with the settings that cost too much time to be the default.
 _ACCURATE: dict[str, dict[str, Any]] = {
     "detector": {"canvas_px": [896, 640], "min_box_score": 0.4, "closer_look": "always"},
@@ -53,7 +55,7 @@ def read_folder(name_or_folder: str | os.PathLike[str]) -> ModelFolder:
             for name, part in default.parts.items()
         }
         return ModelFolder(default.kind, parts)
-    shipped = {path.name: path for path in SHIPPED.glob("*")}
+    shipped = {path.name: path for path in SHIPPED.glob("*") if path.name != ANNY}
     folder = Path(shipped.get(name_or_folder, name_or_folder))  # type: ignore[arg-type]
     if not (folder / "model.json").is_file():
         raise Mp3dError(
