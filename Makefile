@@ -1,22 +1,30 @@
 PYTHON ?= python3
 # On a machine with an NVIDIA GPU: make demo EXTRAS=train,eval,dev,cuda
 EXTRAS ?= train,eval,dev
+DATA ?= data
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRAS)
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint weights gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/mp3d predict data/sample.jpg --out out/demo
 	@echo "Open out/demo/pictures/sample.poses.jpg"
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The default model from scratch, into runs/keypoints_refined/model. Run it again to resume.
+weights: $(INSTALLED)
+	set -e; base=None; for name in lifter keypoints camera lifter_placed keypoints_refined; do \
+		$(BIN)/python train.py configs/$$name.py --workdir runs/$$name --data '$(DATA)' --base $$base; \
+		base=runs/$$name/model; \
+	done
 
 # Installs nothing, so that it works offline: make gpu-check PYTHON=.venv/bin/python
 gpu-check:

@@ -26,7 +26,7 @@ _SLOTS_PER_SOLVE = 128
 _SHARED_ERROR = 1.5
 """A lifter errs in several joints at once, so each says less about the lens than it seems to."""
 _GUESS_ERROR_KEPT = 0.8
-"""The share of the first guess's error in ln f that outlasts the rounds, on held-out motion."""
+"""The share of an assumed lens's error in ln f that outlasts the rounds, on held-out motion."""
 _NEAREST_M = 0.05
 _BOX_M = 1.5
 """What the longer side of a box is taken to span, for someone with no joint at all."""
@@ -91,7 +91,8 @@ class Lifting:
 
         # The fit's own error bar on the lens would be far too small: it takes the poses as true,
         # while the lifter has made them suit the focal length that it was given.
-        log_focal_sd = group.guess_log_sd * np.where(group.free, _GUESS_ERROR_KEPT, 1)
+        narrowed = group.free & group.assumed  # The camera network has seen these joints already.
+        log_focal_sd = group.guess_log_sd * np.where(narrowed, _GUESS_ERROR_KEPT, 1)
         fit_sd = np.asarray(fit.depth_sd)[group.slots] / np.maximum(root_m[:, 2], _NEAREST_M)
         variance = fit_sd**2 + np.asarray(lifted.log_size_sd, float) ** 2
 

@@ -15,8 +15,8 @@ from mp3d_jax.scene import Camera
 class Shot:
     """Frames from one camera.
 
-    If its `focal_source` is "assumed", the focal length is to be estimated and `focal_sd` is the
-    prior's. Any other stays fixed, with `focal_sd` as its error bar.
+    A focal length that is "assumed", or "estimated" by the camera network, is a prior for
+    placement to refine. Any other stays fixed. Each has `focal_sd` as its error bar.
     """
 
     camera: Camera
@@ -59,7 +59,8 @@ class ShotGroup:
         self.peopled_frames = np.array([sum(len(f) > 0 for f in shot.frames) for shot in filled])
         # Two joints fit any lens.
         telling = np.isin(np.arange(shape[0]), self.owner[np.sum(self.weight > 0, axis=-1) > 2])
-        self.free = telling & [c.focal_source == "assumed" for c in cameras]
+        self.assumed = np.array([c.focal_source == "assumed" for c in cameras])
+        self.free = telling & (self.assumed | [c.focal_source == "estimated" for c in cameras])
         """Whose focal length is to be estimated."""
         self._centre_px = np.array([(c.cx, c.cy) for c in cameras])[self.owner, None]
         self._squash = np.array([(1, c.fx / c.fy) for c in cameras])[self.owner, None]

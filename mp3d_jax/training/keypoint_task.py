@@ -1,6 +1,7 @@
 """Training the default model's crop network on photos with 2D labels."""
 
 import dataclasses
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from mp3d_jax.weights.parts import DetectorConfig, part_of
 from mp3d_jax.weights.tables import fill, named_tensors
 
 _VALIDATION_BATCH = 8
+_MOST_LOADING_THREADS = 16
 _find_joints = nnx.jit(CropNetwork.find_joints)
 
 
@@ -86,7 +88,8 @@ class KeypointTask(Task[CropNetwork]):
             return stack(examples)
 
         batches = grain.MapDataset.range(run.steps).map(cut)
-        return iter(batches.to_iter_dataset(grain.ReadOptions(2, prefetch_buffer_size=4)))
+        threads = min(os.cpu_count() or 1, _MOST_LOADING_THREADS)
+        return iter(batches.to_iter_dataset(grain.ReadOptions(threads, 2 * threads)))
 
     def validation(self, data: Path) -> list[Batch]:
         examples = []

@@ -224,8 +224,8 @@ def test_any_scene_gives_finite_sizes(seed, still, pitch_deg):
     assert np.isfinite([(*f.up, f.camera_height) for f in sized.floors if f]).all()
 
 
-def test_an_estimated_lens_stays_and_the_lifted_child_keeps_their_image(estimator):
-    camera = dataclasses.replace(CAMERA, focal_source="estimated", focal_sd=135.0)
+def test_a_lens_from_exif_stays_and_the_lifted_child_keeps_their_image(estimator):
+    camera = dataclasses.replace(CAMERA, focal_source="exif", focal_sd=135.0)
     true = np.array([Someone(-0.4, 4).body(), Someone(0.4, 4, 1.1).body()])
     xy_px = project(true, 900, 900, 639.5, 359.5)
     seen = Sightings(np.zeros((2, 4)), np.ones(2), xy_px, np.ones((2, 22)))
