@@ -19,6 +19,7 @@ from mp3d_jax.io.poses_json import is_scene, parse_scene
 from mp3d_jax.io.results import shots_of
 from mp3d_jax.io.spool import Spool
 from mp3d_jax.pipeline.assembly import assemble
+from mp3d_jax.pipeline.bottom_up import BottomUp
 from mp3d_jax.pipeline.camera_guess import CameraGuesser
 from mp3d_jax.pipeline.lens import Lens
 from mp3d_jax.pipeline.lifting import Lifting
@@ -34,6 +35,8 @@ from mp3d_jax.scene import Scene
 from mp3d_jax.weights.folder import ModelFolder, read_folder
 from mp3d_jax.weights.hg_rcnn import KIND as HG_RCNN
 from mp3d_jax.weights.hg_rcnn import load_hg_rcnn
+from mp3d_jax.weights.mubynet import KIND as MUBYNET
+from mp3d_jax.weights.mubynet import load_mubynet
 from mp3d_jax.weights.parts import (
     load_camera_network,
     load_crop_network,
@@ -190,9 +193,11 @@ class Estimator:
                 yield people.renamed(self.first_pass.skeleton, self.skeleton)
 
     @functools.cached_property
-    def first_pass(self) -> TopDown | WholeImage:
+    def first_pass(self) -> TopDown | WholeImage | BottomUp:
         """The 2D stage alone: from images and a minimum score to people, in its own skeleton."""
         dtype = compute_dtype()
+        if self._model.kind == MUBYNET:
+            return BottomUp(load_mubynet(self._model, dtype), self._batch_size)
         if self._model.kind == HG_RCNN:
             network = load_hg_rcnn(self._model, dtype)
             if len(set(network.config.keypoints.joints) & set(self.skeleton.joints)) < 3:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mp3d_jax.pipeline.camera_guess import CameraGuesser
+from mp3d_jax.pipeline.decoded_poses import without_stale_poses
 from mp3d_jax.pipeline.lens import Lens
 from mp3d_jax.pipeline.lifting import Lifting, PlacedShot
 from mp3d_jax.pipeline.origins import Origin
@@ -44,7 +45,7 @@ def assemble(
 
     smooth = settings.smooth != "off"
     mended = [
-        unswapped(shot, clock, lifting.sighted) if smooth else shot
+        without_stale_poses(unswapped(shot, clock, lifting.sighted), shot) if smooth else shot
         for shot, clock in zip(shots, clocks, strict=True)
     ]
     if guess_cameras:

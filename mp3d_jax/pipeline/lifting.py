@@ -5,7 +5,8 @@ Then each is given their own size.
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from jaxtyping import Float
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.box_lifter import BoxLifter
 from mp3d_jax.models.lifter import Lifted, Lifter
+from mp3d_jax.pipeline.decoded_poses import with_decoded
 from mp3d_jax.pipeline.programs import bucket, compiled, padded
 from mp3d_jax.pipeline.shots import Shot, ShotGroup
 from mp3d_jax.pipeline.sizes import infer_sizes
@@ -126,13 +128,13 @@ class Lifting:
             inputs = [group.centred(xy_px) / focal_px[group.owner, None, None], weight]
         else:
             inputs = [xy_px, weight, group.people.boxes_xyxy_px]
-        chunks = [
-            self._lift_chunk(
-                *(padded(x[i : i + _LIFT_CHUNK].astype("f4"), _LIFT_CHUNK) for x in inputs)
-            )
-            for i in range(0, max(len(weight), 1), _LIFT_CHUNK)
-        ]
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(weight)], *chunks)
+        lifted = _in_chunks(self._lift_chunk, *inputs)
+        if len(decoded_m := group.people.poses_view_m):
+            rays = group.centred(group.people.xy_px) / focal_px[group.owner, None, None]
+            poses_m = lifted.joints_root_m, decoded_m[:, self._outputs]
+            pose_m = _in_chunks(with_decoded, *poses_m, rays, group.weight)
+            lifted = lifted._replace(joints_root_m=pose_m - pose_m[:, self._root, None])
+        return lifted
 
     def _place(
         self,
@@ -184,6 +186,15 @@ class Lifting:
         rays = np.where(believed, group.centred(xy_px) / focal, joints_m[..., :2] / depth_m)
         joints_px = np.where(given, xy_px, group.uncentred(rays * focal))
         return joints_px, np.concatenate([rays * depth_m, depth_m], axis=-1)
+
+
+def _in_chunks(program: Callable[..., Any], *inputs: np.ndarray) -> Any:
+    people = len(inputs[0])
+    chunks = [
+        program(*(padded(x[i : i + _LIFT_CHUNK].astype("f4"), _LIFT_CHUNK) for x in inputs))
+        for i in range(0, max(people, 1), _LIFT_CHUNK)
+    ]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:people], *chunks)
 
 
 def _extent(

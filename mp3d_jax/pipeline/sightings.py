@@ -36,18 +36,26 @@ class Sightings:
     xy_px: Float[np.ndarray, "person joint 2"]
     confidence: Float[np.ndarray, "person joint"]
     """0 for a joint that was not seen."""
+    poses_view_m: Float[np.ndarray, "_person _joint 3"] = dataclasses.field(
+        default_factory=lambda: np.zeros((0, 0, 3))
+    )
+    """MubyNet's 3D poses, as a camera facing each person has them, or NaN. Others give no rows."""
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def take(self, people: Int[np.ndarray, " kept"]) -> "Sightings":
-        return Sightings(*(values[people] for values in vars(self).values()))
+        return Sightings(*(x[people] if len(x) else x for x in vars(self).values()))
 
     def renamed(self, source: Skeleton, target: Skeleton) -> "Sightings":
         xy_px, confidence = (
             target.take_from(source, x, axis=1) for x in (self.xy_px, self.confidence)
         )
-        return dataclasses.replace(self, xy_px=xy_px, confidence=confidence)
+        poses_m = self.poses_view_m
+        if poses_m.shape[1]:
+            poses_m = target.take_from(source, poses_m, axis=1)
+            poses_m[:, ~np.isin(target.joints, source.joints)] = np.nan
+        return dataclasses.replace(self, xy_px=xy_px, confidence=confidence, poses_view_m=poses_m)
 
 
 def without_duplicates(people: Sightings, skeleton: Skeleton) -> Sightings:

@@ -39,6 +39,7 @@ from tests.training.shrunk import PHOTOS, seeded, shrink, write_data
 CONFIGS = Path(__file__).parents[2] / "configs"
 ALL = sorted(path.stem for path in CONFIGS.glob("*.py"))
 ELSEWHERE = {"hg_rcnn_smoke"}  # test_rcnn_task.py takes it through the same, at its own size.
+ELSEWHERE |= {name for name in ALL if name.startswith("mubynet")}  # test_mubynet_task.py
 
 
 @pytest.fixture(scope="module")
