@@ -23,7 +23,7 @@ def face_log_odds(
     joints_m: Float[np.ndarray, "person joint 3"],
     weight: Float[np.ndarray, "person joint"],
     skeleton: Skeleton,
-    focal_px: float,
+    focal_px: Float[np.ndarray, " person"],
 ) -> Float[np.ndarray, "person age"]:
     """Against being an adult, for people placed at the standard size. 0 where no face is seen."""
     face_m, seen = (_FACE.take_from(skeleton, x, axis=1) for x in (joints_m, weight))

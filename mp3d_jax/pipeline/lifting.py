@@ -44,7 +44,7 @@ class PlacedShot:
     confidence: Float[np.ndarray, "person joint"]
     depth_sd_m: Float[np.ndarray, " person"]
     height_m: Float[np.ndarray, " person"]
-    floors: Sequence[Floor | None]
+    floors: Sequence[Floor | None] = dataclasses.field(kw_only=True)
     """Of each frame."""
 
 
@@ -97,6 +97,12 @@ class Lifting:
         log_focal_sd = group.guess_log_sd * np.where(narrowed, _GUESS_ERROR_KEPT, 1)
         fit_sd = np.asarray(fit.depth_sd)[group.slots] / np.maximum(root_m[:, 2], _NEAREST_M)
         variance = fit_sd**2 + np.asarray(lifted.log_size_sd, float) ** 2
+        weight, lens_sd = group.weight[:, self._outputs], log_focal_sd[: len(group.shots)]
+        sized = infer_sizes(group.shots, self.skeleton, joints_m, weight, variance, lens_sd)
+        joints_m = joints_m * sized.scale[:, None, None]
+        depth_sd_m = joints_m[:, self._root, 2] * sized.log_depth_sd
+        confidence = group.people.confidence[:, self._outputs]
+        people = joints_px, joints_m, confidence, depth_sd_m, sized.height_m
 
         placed = []
         for i, shot in enumerate(group.shots):
@@ -106,20 +112,8 @@ class Lifting:
                 camera = dataclasses.replace(
                     camera, fx=f, fy=f, focal_sd=sd, focal_source="estimated"
                 )
-            own = group.owner == i
-            weight, confidence = (
-                x[own, self._outputs] for x in (group.weight, group.people.confidence)
-            )
-            scale, log_depth_sd, height_m, floors = infer_sizes(
-                shot, self.skeleton, joints_m[own], weight, variance[own], float(log_focal_sd[i])
-            )
-            sized_m = joints_m[own] * scale[:, None, None]
-            depth_sd_m = sized_m[:, self._root, 2] * log_depth_sd
-            placed.append(
-                PlacedShot(
-                    camera, joints_px[own], sized_m, confidence, depth_sd_m, height_m, floors
-                )
-            )
+            own = (x[group.owner == i] for x in people)
+            placed.append(PlacedShot(camera, *own, floors=sized.floors[i]))
         return placed
 
     def _lift(self, group: ShotGroup, focal_px: Float[np.ndarray, " shot"]) -> Lifted:

@@ -3,6 +3,7 @@
 Scaling someone about the camera's centre keeps their image, so only that one factor is sought.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from mp3d_jax.pipeline.faces import face_log_odds
 from mp3d_jax.pipeline.floor_evidence import floors_under, gather_evidence
 from mp3d_jax.pipeline.shots import Shot
 from mp3d_jax.pipeline.stance import Contacts, Stances
-from mp3d_jax.pipeline.sums import along_tracks, mean_by, ratio
+from mp3d_jax.pipeline.sums import REACH, along_tracks, mean_by, ratio
 from mp3d_jax.scene import Floor
 
 STANDARD_HEIGHT_M = 1.72
@@ -29,39 +30,49 @@ _NINETY_PERCENT = 1.645
 
 
 class Sized(NamedTuple):
-    """Everyone in a shot, frame after frame."""
+    """Everyone, shot after shot and frame after frame."""
 
     scale: Float[np.ndarray, " sighting"]
     log_depth_sd: Float[np.ndarray, " sighting"]
     height_m: Float[np.ndarray, " sighting"]
-    floors: list[Floor | None]
+    floors: list[list[Floor | None]]
+    """Of each shot's frames."""
 
 
 def infer_sizes(
-    shot: Shot,
+    shots: Sequence[Shot],
     skeleton: Skeleton,
     joints_m: Float[np.ndarray, "sighting joint 3"],
     weight: Float[np.ndarray, "sighting joint"],
     lifter_variance: Float[np.ndarray, " sighting"],
-    log_focal_sd: float,
+    log_focal_sd: Float[np.ndarray, " shot"],
 ) -> Sized:
-    """`weight` is 0 for an inferred joint, and `lifter_variance` is of each ln(distance)."""
-    frame = np.repeat(np.arange(len(shot.ids)), [len(ids) for ids in shot.ids])
-    ids, person = np.unique(np.concatenate(shot.ids), return_inverse=True)
-    given_m = np.array([shot.heights_m.get(int(i), np.nan) for i in ids], float)
+    """For one shot, or for several photos, which are independent and only share the overhead.
+
+    `weight` is 0 for an inferred joint, and `lifter_variance` is of each ln(distance).
+    """
+    still = len(shots[0].ids) > 1 and shots[0].still
+    # The shots are laid end to end, with empty frames between them that no running mean spans.
+    counts = [[*map(len, shot.ids), *[0] * REACH] for shot in shots]
+    owner = np.repeat(np.arange(len(shots)), [len(own) for own in counts])
+    frame = np.repeat(np.arange(len(owner)), np.concatenate(counts))
+    names = np.c_[owner[frame], np.concatenate([ids for shot in shots for ids in shot.ids])]
+    ids, person = np.unique(names, axis=0, return_inverse=True)
+    given_m = np.array([shots[s].heights_m.get(i, np.nan) for s, i in ids.tolist()], float)
     ages = _ages(given_m)
 
     stances = Stances(joints_m, weight, frame, skeleton)
-    gravity = stances.gravity(shot, log_focal_sd)
+    gravity = stances.gravity(shots, log_focal_sd, owner, still)
     contacts = stances.contacts(gravity)
     rows = np.flatnonzero(np.isfinite(contacts.sd_m))
     contacts, who = Contacts(*(x[rows] for x in contacts)), person[rows]
     own_ages = Ages(*(x[who] for x in ages))
-    faces = face_log_odds(joints_m[rows], weight[rows], skeleton, shot.camera.fx)
+    focal_px = np.array([shot.camera.fx for shot in shots], float)[owner[frame[rows]]]
+    faces = face_log_odds(joints_m[rows], weight[rows], skeleton, focal_px)
     faces *= np.bincount(frame[rows])[frame[rows], None] > 1  # Nobody is a child by face alone.
     own_ages = own_ages._replace(log_odds=own_ages.log_odds + faces)
     found = gather_evidence(
-        contacts, own_ages, lifter_variance[rows], who, frame[rows], gravity, shot.still
+        contacts, own_ages, lifter_variance[rows], who, frame[rows], gravity, still
     )
 
     # Most errors repeat from frame to frame, so a person's verdicts are averaged, not multiplied.
@@ -83,14 +94,16 @@ def infer_sizes(
     scale = np.exp(log_size[person] + along_tracks(error.clip(*_CORRECTIONS), person, frame))
 
     counted = mean_by(found.lifter_variance, found.weight, who, len(ids))
-    further = np.maximum(lifter_variance - counted[person], 0) + log_focal_sd**2
+    further = np.maximum(lifter_variance - counted[person], 0) + log_focal_sd[owner[frame]] ** 2
     offsets = log_sizes - log_size[:, None]
     sd = _interval_sd(chance[person], offsets[person], variance[person] + further[:, None])
 
     on = contacts.seen & (np.sum(chosen[who] * verdict.on_floor, axis=-1) > 0.5)
     feet_m = contacts.point_m[on] * scale[rows[on], None]
-    floors = floors_under(feet_m, contacts.sd_m[on], frame[rows[on]], found.up, shot.still)
-    return Sized(scale, sd, STANDARD_HEIGHT_M * np.exp(log_size)[person], floors)
+    floors = floors_under(feet_m, contacts.sd_m[on], frame[rows[on]], found.up, still)
+    starts = np.searchsorted(owner, np.arange(len(shots)))
+    by_shot = [floors[i : i + len(shot.ids)] for i, shot in zip(starts, shots, strict=True)]
+    return Sized(scale, sd, STANDARD_HEIGHT_M * np.exp(log_size)[person], by_shot)
 
 
 def _ages(heights_m: Float[np.ndarray, " person"]) -> Ages:

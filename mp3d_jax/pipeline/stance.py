@@ -1,5 +1,6 @@
 """What placed poses say about gravity, and where each would touch the ground."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,21 +63,23 @@ class Stances:
         whole = set(_CHAIN.joints) <= set(skeleton.joints)
         self._seen: np.ndarray = whole & (self._weight.max(axis=-1) > 0)
 
-    def gravity(self, shot: Shot, log_focal_sd: float) -> Gravity:
-        """The shot's own `up` where it holds for every frame, and else with the bodies' help."""
-        frames = len(shot.frames)
-        if shot.up is None:
-            tilt, sd = self._fit_tilt(_USUAL_TILT, _USUAL_TILT_SD, frames, shot.still)
-        elif shot.still or frames == 1:
-            tilt, sd = np.tile(_tilt(shot.up), (frames, 1)), np.full((frames, 2), shot.up_sd)
-        else:
-            prior_sd = np.full(2, np.hypot(shot.up_sd, _MOVING_TILT_SD))
-            tilt, sd = self._fit_tilt(_tilt(shot.up), prior_sd, frames, False)
+    def gravity(
+        self,
+        shots: Sequence[Shot],
+        log_focal_sd: Float[np.ndarray, " shot"],
+        owner: Int[np.ndarray, " frame"],
+        still: bool,
+    ) -> Gravity:
+        """A shot's own `up` where it holds for every frame, and else with the bodies' help."""
+        tilt, sd, holds = (np.array(x)[owner] for x in zip(*map(_prior_tilt, shots), strict=True))
+        if not holds.all():
+            fitted = self._fit_tilt(tilt, np.where(holds[:, None], 1, sd), len(owner), still)
+            tilt, sd = np.where(holds[:, None], (tilt, sd), fitted)
         (sin_pitch, sin_roll), (cos_pitch, cos_roll) = np.sin(tilt.T), np.cos(tilt.T)
         up = np.c_[sin_roll, -cos_roll * cos_pitch, -cos_roll * sin_pitch]
         behind = np.c_[0 * sin_pitch, sin_pitch, -cos_pitch]
         # A wrong focal length stretches the scene along the camera's axis, which tilts the floor.
-        stretched = np.outer(sin_pitch * cos_pitch, [log_focal_sd, 0])
+        stretched = np.outer(sin_pitch * cos_pitch * log_focal_sd[owner], [1, 0])
         slope_sd = np.sqrt(sd**2 + stretched**2 + _GROUND_SLOPE_SD**2)
         return Gravity(up, np.stack([behind, np.cross(up, behind)], axis=1), slope_sd)
 
@@ -124,6 +127,14 @@ class Stances:
                 _student(tilt - prior, prior_sd),
             )
         return tilt, precision**-0.5
+
+
+def _prior_tilt(shot: Shot) -> tuple[Float[np.ndarray, "2"], Float[np.ndarray, "2"], bool]:
+    """Its mean and sd, and whether it holds for every frame as it is."""
+    if shot.up is None:
+        return _USUAL_TILT, _USUAL_TILT_SD, False
+    holds = shot.still or len(shot.frames) == 1
+    return _tilt(shot.up), np.full(2, np.hypot(shot.up_sd, 0 if holds else _MOVING_TILT_SD)), holds
 
 
 def _student(miss: np.ndarray, sd: np.ndarray) -> np.ndarray:

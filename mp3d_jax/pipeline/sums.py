@@ -4,9 +4,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.ndimage import convolve1d
 
-_REACH = 15
+REACH = 15
 """In frames: half a second of most videos, which spans a step or a jump."""
-_WINDOW = np.bartlett(2 * _REACH + 1)
+_WINDOW = np.bartlett(2 * REACH + 1)
 
 
 def sum_by(
@@ -43,7 +43,7 @@ def along_tracks(
     """The running mean of each person's values."""
     order = np.lexsort((frame, person))
     # The tracks are laid end to end, with gaps that the window cannot span.
-    steps = np.where(np.diff(person[order]), _REACH, np.minimum(np.diff(frame[order]), _REACH))
+    steps = np.where(np.diff(person[order]), REACH, np.minimum(np.diff(frame[order]), REACH))
     place = np.zeros_like(frame)
     place[order[1:]] = np.cumsum(steps)
     sums = sum_around(

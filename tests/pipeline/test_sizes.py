@@ -45,8 +45,8 @@ class Someone:
         return body * [1, -1, -1] * self.height / 1.72 + place
 
 
-def solve(frames, *, pitch_deg=0.0, camera_height=1.4, skeleton=MP3D, lens_sd=0.0, **shot):
-    """Also each sighting's error in ln(depth). Ids count within each frame."""
+def staged(frames, *, pitch_deg=0.0, camera_height=1.4, skeleton=MP3D, lens_sd=0.0, **shot):
+    """The shot, its arrays for `infer_sizes`, and how much too far each sighting is."""
     people = [person for frame in frames for person in frame]
     turn = Rotation.from_euler("x", pitch_deg, degrees=True).as_matrix()
     true = np.reshape([p.body(camera_height) for p in people], (-1, 22, 3)) @ turn.T
@@ -54,15 +54,20 @@ def solve(frames, *, pitch_deg=0.0, camera_height=1.4, skeleton=MP3D, lens_sd=0.
     weight = np.ones(true.shape[:2])
     weight[np.ix_([not p.legs for p in people], np.r_[KNEES, ANKLES])] = 0
     ids = [np.arange(len(frame)) for frame in frames]
-    sized = infer_sizes(
-        Shot(CAMERA, [nobody()] * len(frames), ids, **shot),
-        skeleton,
+    arrays = (
         skeleton.take_from(MP3D, true * factor[:, None, None], axis=1),
         skeleton.take_from(MP3D, weight, axis=1),
         np.array([p.sd**2 for p in people], float),
-        lens_sd,
+        np.array([lens_sd]),
     )
-    return sized, np.log(factor * sized.scale)
+    return Shot(CAMERA, [nobody()] * len(frames), ids, **shot), arrays, factor
+
+
+def solve(frames, *, skeleton=MP3D, **options):
+    """Also each sighting's error in ln(depth). Ids count within each frame."""
+    shot, arrays, factor = staged(frames, skeleton=skeleton, **options)
+    sized = infer_sizes([shot], skeleton, *arrays)
+    return sized._replace(floors=sized.floors[0]), np.log(factor * sized.scale)
 
 
 def height_above(floor, point):
@@ -139,6 +144,26 @@ def test_without_feet_there_is_no_floor_but_a_given_height_counts(skeleton):
 def test_a_shot_of_nobody(still):
     sized, _ = solve([[], []], still=still)
     assert (len(sized.scale), sized.floors) == (0, [None, None])
+
+
+def test_photos_that_are_solved_together_do_not_affect_each_other():
+    pair = [Someone(-0.4, 4, error=0.05), Someone(0.4, 5, 1.1, face=1.3)]
+    photos = [
+        ([pair], {"pitch_deg": 20, "lens_sd": 0.3}),
+        ([[]], {}),
+        ([pair[::-1]], {"camera_height": 0.8, "up": UP, "heights_m": {0: 1.2}}),
+        ([[*pair, Someone(1, 6, seated=True)]], {"up": UP, "up_sd": 0.1, "still": True}),
+        ([pair[:1]], {"camera_height": 3}),
+    ]
+    shots, arrays, _ = zip(*(staged(frames, **options) for frames, options in photos), strict=True)
+    together = infer_sizes(shots, MP3D, *map(np.concatenate, zip(*arrays, strict=True)))
+    alone = [solve(frames, **options)[0] for frames, options in photos]
+    np.testing.assert_allclose(together[:3], np.hstack([sized[:3] for sized in alone]))
+    assert together.floors.pop(1) == alone.pop(1).floors == [None]
+    for [ours], [theirs] in zip(together.floors, (sized.floors for sized in alone), strict=True):
+        np.testing.assert_allclose(
+            [*ours.up, ours.camera_height], [*theirs.up, theirs.camera_height], atol=1e-9
+        )
 
 
 def walk(frames, rng=None):
