@@ -50,8 +50,12 @@ class _Options:
         tyro.conf.arg(metavar="[ID=]METRES", help_behavior_hint="(repeatable)"),
     ] = ()
     """Everyone's height, as in 1.75, or one person's, as in 2=1.1."""
+    mesh: bool = False
+    """Fit a body to everyone, draw it, and write it to meshes/."""
+    body: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
+    """As --mesh, with the body of a folder from configs/body.py, such as your own SMPL."""
     no_pictures: bool = False
-    """Write poses.json alone."""
+    """Draw nothing."""
 
     def settings(self) -> dict:
         intrinsics = None if self.intrinsics == _NO_INTRINSICS else self.intrinsics
@@ -62,6 +66,7 @@ class _Options:
             "smooth": _number(self.smooth),
             "capture_fps": self.capture_fps,
             "height": _heights(self.height),
+            "mesh": self.body or self.mesh,
         }
         return settings if self.min_score is None else settings | {"min_score": self.min_score}
 

@@ -32,7 +32,7 @@ from mp3d_jax.pipeline.watching import watched
 from mp3d_jax.pipeline.whole_image import WholeImage
 from mp3d_jax.runtime import compute_dtype, enable_compilation_cache
 from mp3d_jax.scene import Scene
-from mp3d_jax.weights.folder import ModelFolder, read_folder
+from mp3d_jax.weights.folder import ANNY, ModelFolder, read_folder
 from mp3d_jax.weights.hg_rcnn import KIND as HG_RCNN
 from mp3d_jax.weights.hg_rcnn import load_hg_rcnn
 from mp3d_jax.weights.mubynet import KIND as MUBYNET
@@ -70,6 +70,7 @@ class Estimator:
     def __init__(self, model: ModelFolder, batch_size: int) -> None:
         self._model, self._batch_size = model, batch_size
         self._lifting = Lifting(load_lifter(model))
+        self._fitters: dict[PathLike, Callable[..., Scene]] = {}
         self._guess_cameras = None
         if "camera" in model.parts:
             self._guess_cameras = CameraGuesser(load_camera_network(model), self._lifting.sighted)
@@ -87,6 +88,7 @@ class Estimator:
         smooth: float | str = "auto",
         capture_fps: float | None = None,
         height: Heights = None,
+        mesh: bool | PathLike = False,
         on_error: OnError | None = None,
         progress: Callable[[], None] | None = None,
     ) -> Scene:
@@ -103,12 +105,14 @@ class Estimator:
             smooth: For videos and sequences: "auto", "off", or a cut-off in Hz.
             capture_fps: The rate at which the frames were taken, for slow motion and sequences.
             height: Everyone's in metres, or a mapping from ids, where None stands for the rest.
+            mesh: Give everyone a `body`: Anny for True, or that of a trained body folder.
             on_error: Is told of each unreadable file or idle option, and the rest go on.
                 Otherwise it raises.
             progress: Is called after each image.
         """
         lens, settings = Lens(intrinsics, fov), Settings(smooth, capture_fps, height)
         _check_score(min_score)
+        finish = self._finisher(mesh)
         find, spool = functools.partial(self._find, min_score=min_score), Spool()
         images = []
         for image in watched(
@@ -119,7 +123,7 @@ class Estimator:
                 progress()
         for i, pixels in enumerate(spool.images()):
             images[i] = dataclasses.replace(images[i][0], pixels=pixels), images[i][1]
-        return self._assemble(images, lens, settings, on_error)
+        return finish(self._assemble(images, lens, settings, on_error))
 
     def lift(
         self,
@@ -132,6 +136,7 @@ class Estimator:
         smooth: float | str = "auto",
         capture_fps: float | None = None,
         height: Heights = None,
+        mesh: bool | PathLike = False,
     ) -> Scene:
         """Like `predict`, from a file of 2D keypoints in COCO's layout. It needs no download.
 
@@ -140,10 +145,12 @@ class Estimator:
         """
         lens, settings = Lens(intrinsics, fov), Settings(smooth, capture_fps, height)
         _check_score(min_score)
+        finish = self._finisher(mesh)
         if isinstance(keypoints, str | os.PathLike):
             keypoints = _read_file(keypoints, self.skeleton)
         if isinstance(keypoints, Scene):
-            return self._assemble(self._saved(keypoints, min_score, sequence), lens, settings)
+            saved = self._saved(keypoints, min_score, sequence)
+            return finish(self._assemble(saved, lens, settings))
         if not all(isinstance(image, KeypointImage) for image in keypoints):
             raise Mp3dError("lift takes the path of a JSON file. Save the keypoints to one.")
         named = _numbered(((k.source, (k.width, k.height)) for k in keypoints), sequence)
@@ -154,7 +161,18 @@ class Estimator:
             )
             for k in keypoints
         ]
-        return self._assemble(list(zip(origins, people, strict=True)), lens, settings)
+        return finish(self._assemble(list(zip(origins, people, strict=True)), lens, settings))
+
+    def _finisher(self, mesh: bool | PathLike) -> Callable[[Scene], Scene]:
+        """Made before the long work, so that a wrong folder is reported at once."""
+        if not mesh:
+            return lambda scene: scene
+        from mp3d_jax.pipeline.bodies import BodyFitter
+
+        body = ANNY if mesh is True else mesh
+        if body not in self._fitters:
+            self._fitters[body] = BodyFitter(body, self._lifting.skeleton)
+        return lambda scene: self._fitters[body](shots_of(scene.frames))
 
     def _saved(self, scene: Scene, min_score: float, sequence: bool) -> _Images:
         shots, skeleton = shots_of(scene.frames), Skeleton(scene.joints)

@@ -2,10 +2,10 @@
 
 import dataclasses
 import os
-from typing import Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float, Int, UInt8
 
 FocalSource = Literal["given", "exif", "estimated", "assumed"]
 
@@ -34,6 +34,41 @@ class Floor:
     camera_height: float
 
 
+@runtime_checkable
+class Skinned(Protocol):
+    """What a scene needs of a `models.body.skinning.BodyModel`."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def bones(self) -> tuple[str, ...]: ...
+    @property
+    def faces(self) -> Any: ...
+    @property
+    def skin(self) -> Any: ...
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Body:
+    """A mesh, kept as its parameters so that a long video fits in memory."""
+
+    model: Skinned = dataclasses.field(repr=False)
+    pose: Float[np.ndarray, "bone 3"]
+    """Axis-angle, each of `model.bones` in its parent. The first turns it into the camera's axes."""
+    shape: Float[np.ndarray, " shape"]
+    scale: float
+    translation: Float[np.ndarray, "3"]
+
+    @property
+    def vertices(self) -> Float[np.ndarray, "vertex 3"]:
+        """In metres in the camera's frame, worked out on each use."""
+        return self.scale * np.asarray(self.model.skin(self.pose, self.shape)) + self.translation
+
+    @property
+    def faces(self) -> Int[np.ndarray, "face 3"]:
+        return np.asarray(self.model.faces)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Person:
     id: int
@@ -54,6 +89,8 @@ class Person:
         default=None, kw_only=True
     )
     """Where `joints_image` was smoothed: the pixels before that, NaN for a joint not seen."""
+    body: Body | None = dataclasses.field(default=None, kw_only=True)
+    """Only where a mesh was asked for."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -78,7 +115,7 @@ class Scene:
     frames: tuple[Frame, ...]
 
     def save(self, folder: str | os.PathLike[str], *, pictures: bool = True) -> None:
-        """Write `poses.json`, and the pictures, into `folder`."""
+        """Write `poses.json`, any bodies, and the pictures into `folder`."""
         from mp3d_jax.io.results import save_scene
 
         save_scene(self, folder, pictures=pictures)

@@ -1,4 +1,4 @@
-"""The output folder: `poses.json`, and a picture of each photo and video."""
+"""The output folder: `poses.json`, any meshes, and a picture of each photo and video."""
 
 import contextlib
 import os
@@ -24,6 +24,7 @@ from mp3d_jax.viz.stage import fit_stage
 POSES = "poses.json"
 PICTURES = "pictures"
 """A subfolder, so that a run into the input folder does not add to the next run's photos."""
+MESHES = "meshes"
 _MAX_STEM_BYTES = 200
 
 
@@ -46,10 +47,12 @@ def save_scene(
     pictures: bool = True,
     progress: Callable[[], None] | None = None,
 ) -> None:
-    """Write `poses.json`, then the pictures, calling `progress` after drawing each frame."""
+    """Write `poses.json`, meshes and pictures, calling `progress` after drawing each frame."""
     sources = {frame.source for frame in scene.frames}
     prepare_folder(folder, sources)
     write_scene(scene, Path(folder) / POSES)
+    if any(person.body for frame in scene.frames for person in frame.people):
+        _save_meshes(scene, Path(folder) / MESHES, sources)
     if not pictures:
         return
     names = _Names(Path(folder) / PICTURES, sources)
@@ -64,8 +67,21 @@ def save_scene(
                 image.save(partial, "JPEG", quality=88, subsampling=0)
 
 
+def _save_meshes(scene: Scene, folder: Path, sources: Iterable[str]) -> None:
+    """A file for each photo, and a folder of them for each video."""
+    from mp3d_jax.io.meshes import write_glb, write_parameters
+
+    write_parameters(scene.frames, folder / "bodies.npz")
+    names = _Names(folder, sources)
+    for shot in shots_of(scene.frames):
+        clip = names.claim(shot[0].source, "frames") if _from_video(shot[0]) else None
+        for frame in shot:
+            path = clip / f"{frame.index:06d}.glb" if clip else names.claim(frame.source, "glb")
+            write_glb(frame, path)
+
+
 class _Names:
-    """Picture paths that differ from each other and from every input."""
+    """Output paths that differ from each other and from every input."""
 
     def __init__(self, folder: Path, sources: Iterable[str]) -> None:
         self._folder = folder

@@ -12,7 +12,7 @@ PANEL: Colour = (31, 35, 45)
 INK: Colour = (232, 236, 243)
 MUTED: Colour = (145, 154, 172)
 
-_SUPERSAMPLE = 2
+SUPERSAMPLE = 2
 # Pillow walks every row of a shape, even far outside the image.
 _REACH_PX = 20_000
 
@@ -22,17 +22,17 @@ class Canvas:
 
     def __init__(self, background: Image.Image) -> None:
         self.size = np.array(background.size, dtype=float)
-        large = (background.width * _SUPERSAMPLE, background.height * _SUPERSAMPLE)
+        large = (background.width * SUPERSAMPLE, background.height * SUPERSAMPLE)
         self._image = background.resize(large, Image.Resampling.NEAREST)
         self._draw = ImageDraw.Draw(self._image, "RGBA")
         self._tags: list[tuple[np.ndarray, np.ndarray]] = []
 
     def finish(self) -> Image.Image:
-        return self._image.reduce(_SUPERSAMPLE)
+        return self._image.reduce(SUPERSAMPLE)
 
     def line(self, points: Any, colour: Colour, width: float, opacity: float = 1.0) -> None:
         if xy := _scaled(points):
-            self._draw.line(xy, _ink(colour, opacity), max(round(width * _SUPERSAMPLE), 1))
+            self._draw.line(xy, _ink(colour, opacity), max(round(width * SUPERSAMPLE), 1))
 
     def polygon(self, points: Any, colour: Colour, opacity: float = 1.0) -> None:
         if xy := _scaled(points):
@@ -42,12 +42,16 @@ class Canvas:
         if xy := _scaled(np.add(centre, [[-radius], [radius]])):
             self._draw.ellipse(xy, _ink(colour, opacity))
 
+    def paste(self, rgba: Image.Image, corner: Any) -> None:
+        """Both are in the fine pixels, of which `SUPERSAMPLE` make the side of a finished one."""
+        self._image.paste(rgba, (int(corner[0]), int(corner[1])), rgba)
+
     def text(self, at: Any, text: str, size: int, colour: Colour, anchor: str = "lm") -> None:
         if xy := _scaled(at):
             self._draw.text((xy[0], xy[1]), text, colour, _font(size), anchor)
 
     def text_width(self, text: str, size: int) -> float:
-        return _font(size).getlength(text) / _SUPERSAMPLE
+        return _font(size).getlength(text) / SUPERSAMPLE
 
     def tag(self, above: Any, text: str, size: int, colour: Colour) -> None:
         """A label over a point, kept in view. Left out if it would cover an earlier one."""
@@ -60,14 +64,14 @@ class Canvas:
             return
         self._tags.append((centre, half))
         if xy := _scaled([centre - half, centre + half]):
-            self._draw.rounded_rectangle(xy, 0.4 * size * _SUPERSAMPLE, colour)
+            self._draw.rounded_rectangle(xy, 0.4 * size * SUPERSAMPLE, colour)
             self.text(centre, text, size, BACKGROUND, "mm")
 
 
 def _scaled(points: Any) -> list[float]:
     """Pillow's flat coordinates; none for a shape that is not finite or is far out of sight."""
     xy = np.ravel(points).astype(float)
-    return (xy * _SUPERSAMPLE).tolist() if np.abs(xy).max() < _REACH_PX else []
+    return (xy * SUPERSAMPLE).tolist() if np.abs(xy).max() < _REACH_PX else []
 
 
 def _ink(colour: Colour, opacity: float) -> tuple[int, ...]:
@@ -76,4 +80,4 @@ def _ink(colour: Colour, opacity: float) -> tuple[int, ...]:
 
 @functools.cache
 def _font(size: int) -> Any:
-    return ImageFont.load_default(size * _SUPERSAMPLE)
+    return ImageFont.load_default(size * SUPERSAMPLE)

@@ -1,7 +1,7 @@
-"""Skeletons and labels on the photo."""
+"""Skeletons or bodies, and labels, on the photo."""
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Float, UInt8
 from PIL import Image
 
 from mp3d_jax.geometry.skeletons import Skeleton
@@ -10,6 +10,8 @@ from mp3d_jax.viz.canvas import BACKGROUND, Canvas
 from mp3d_jax.viz.figures import colour_of, draw_figure
 
 _BLANK = (52, 57, 70)
+_BODY_OPACITY = 0.92
+_NEAREST_M = 0.02
 
 
 def draw_overlay(
@@ -32,12 +34,32 @@ def draw_overlay(
     joints = [(np.asarray(p.joints_image) + 0.5) * fitted / image_size + corner for p in people]
     spans = [np.nan_to_num(np.ptp(xy, axis=0).max()) for xy in joints]
     for person, xy, span in zip(people, joints, spans, strict=True):
-        draw_figure(canvas, person, xy, skeleton, float(np.clip(span / 50, 2, 7)))
+        if person.body is None:
+            draw_figure(canvas, person, xy, skeleton, float(np.clip(span / 50, 2, 7)))
+    if any(person.body for person in people):
+        _draw_bodies(canvas, frame, np.stack([corner, corner + fitted]))
     for person, xy, span in reversed(list(zip(people, joints, spans, strict=True))):
         top = np.array([np.median(xy[:, 0]), xy[:, 1].min() - 6 - 0.03 * span])
         text = f"#{person.id}  {_distance_m(person):.1f} m"
         canvas.tag(top, text, 20 if len(people) <= 8 else 13, colour_of(person))
     return canvas.finish()
+
+
+def _draw_bodies(canvas: Canvas, frame: Frame, window: Float[np.ndarray, "2 2"]) -> None:
+    """`window` is where the photo lies on the canvas."""
+    from mp3d_jax.viz.meshes import Mesh, draw_meshes, vertex_normals
+
+    camera, meshes = frame.camera, []
+    zoom = (window[1] - window[0]) / (camera.width, camera.height)
+    for person in frame.people:
+        if body := person.body:
+            vertices = body.vertices
+            nearness = 1 / np.where(vertices[:, 2] > _NEAREST_M, vertices[:, 2], np.nan)
+            xy_px = vertices[:, :2] * nearness[:, None] * (camera.fx, camera.fy)
+            xy = (xy_px + np.add((camera.cx, camera.cy), 0.5)) * zoom + window[0]
+            normals = vertex_normals(vertices, body.faces)
+            meshes.append(Mesh(xy, nearness, normals, body.faces, colour_of(person)))
+    draw_meshes(canvas, meshes, window, _BODY_OPACITY)
 
 
 def _distance_m(person: Person) -> float:

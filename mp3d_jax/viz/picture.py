@@ -35,6 +35,7 @@ def draw_picture(
     stage: Stage,
 ) -> Image.Image:
     """Draw one frame, on a plain canvas if there are no `pixels`."""
+    stage = stage.under(frame)
     aspect = frame.camera.width / frame.camera.height
     photo_width = 2 * round(np.clip(_HEIGHT * aspect, *_PHOTO_WIDTHS) / 2)
     left, plan_top = photo_width + _GAP, _HEIGHT - _PLAN_HEIGHT

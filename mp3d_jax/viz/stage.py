@@ -31,6 +31,13 @@ class Stage:
     """With `high_m`, the box around everyone but far outliers. Its base is the floor."""
     high_m: Float[np.ndarray, "3"]
 
+    def under(self, frame: Frame) -> "Stage":
+        """The same box on this frame's own floor, which moves if the camera does."""
+        if frame.floor is None:
+            return self
+        rise_m = np.array([0, 0, -frame.floor.camera_height - self.low_m[2]])
+        return Stage(_levelling(frame.floor.up), self.low_m + rise_m, self.high_m + rise_m)
+
     def joints_m(self, person: Person) -> Float[np.ndarray, "joint 3"]:
         return np.asarray(person.joints_camera) @ self.R_stage_cam.T
 
@@ -41,21 +48,17 @@ class Stage:
 
 def fit_stage(frames: Sequence[Frame], skeleton: Skeleton) -> Stage:
     """One stage for all `frames`, so that the views hold still through a shot."""
-    people = [p for frame in frames for p in frame.people if np.isfinite(p.joints_camera).all()]
-    tilts = [tilt for person in people if (tilt := _camera_tilt(person, skeleton))]
-    pitch, roll = np.median(tilts, axis=0) if tilts else (0.0, 0.0)
-    # Cameras are often pitched and seldom rolled, while a single body often leans.
-    roll *= len(tilts) / (len(tilts) + 4)
-    up = np.array(
-        [math.sin(roll), -math.cos(roll) * math.cos(pitch), -math.cos(roll) * math.sin(pitch)]
-    )
-    right = np.cross([0.0, 0.0, 1.0], up)
-    right /= np.linalg.norm(right)
-    rotation = np.stack([right, np.cross(up, right), up])
+    found = [(f, p) for f in frames for p in f.people if np.isfinite(p.joints_camera).all()]
+    people, floors = [person for _, person in found], [f.floor for f in frames if f.floor]
+    up = np.median([floor.up for floor in floors], axis=0) if floors else _up(people, skeleton)
+    floor_m = -np.median([floor.camera_height for floor in floors] or [1.5])
+    rotation = _levelling(up)
+    empty = Stage(rotation, np.array([-2.0, 2.0, floor_m]), np.array([2.0, 6.0, floor_m + 1.8]))
     if not people:
-        return Stage(rotation, np.array([-2.0, 2.0, -1.5]), np.array([2.0, 6.0, 0.3]))
+        return empty
 
-    joints_m = np.array([person.joints_camera for person in people], dtype=float) @ rotation.T
+    own = {frame: empty.under(frame) for frame in frames}
+    joints_m = np.array([own[f].joints_m(p) - (own[f].low_m - empty.low_m) for f, p in found])
     ground_m = joints_m.mean(axis=1)[:, :2]
     # The nearer of two middle people, so that of a pair it is the far one who is left out.
     middle_m = ground_m[np.argsort(ground_m[:, 1])[(len(people) - 1) // 2]]
@@ -63,9 +66,29 @@ def fit_stage(frames: Sequence[Frame], skeleton: Skeleton) -> Stage:
     reach_m = max(_MIN_REACH_M, middle_m[1], 3 * np.quantile(apart_m, 0.75, method="lower"))
     joints_m = joints_m[apart_m <= reach_m]
     low_m, high_m = joints_m.min(axis=(0, 1)) - _MARGIN_M, joints_m.max(axis=(0, 1)) + _MARGIN_M
-    low_m[2] = np.quantile(joints_m[..., 2].min(axis=1), 0.2, method="lower") - _ANKLE_HEIGHT_M
+    ankles_m = np.quantile(joints_m[..., 2].min(axis=1), 0.2, method="lower")
+    low_m[2] = floor_m if floors else ankles_m - _ANKLE_HEIGHT_M
     high_m[2] = max(high_m[2] - _MARGIN_M, low_m[2] + 1.8)
     return Stage(rotation, low_m, high_m)
+
+
+def _up(people: Sequence[Person], skeleton: Skeleton) -> Float[np.ndarray, "3"]:
+    """Where no floor is known, from those who stand."""
+    tilts = [tilt for person in people if (tilt := _camera_tilt(person, skeleton))]
+    pitch, roll = np.median(tilts, axis=0) if tilts else (0.0, 0.0)
+    # Cameras are often pitched and seldom rolled, while a single body often leans.
+    roll *= len(tilts) / (len(tilts) + 4)
+    return np.array(
+        [math.sin(roll), -math.cos(roll) * math.cos(pitch), -math.cos(roll) * math.sin(pitch)]
+    )
+
+
+def _levelling(up: Sequence[float] | np.ndarray) -> Float[np.ndarray, "3 3"]:
+    """`R_stage_cam`. The small term decides for a camera that looks straight down."""
+    up = np.divide(up, np.linalg.norm(up))
+    right = np.cross([0.0, 0.0, 1.0], up) + np.array([1e-9, 0, 0])
+    right /= np.linalg.norm(right)
+    return np.stack([right, np.cross(up, right), up])
 
 
 def _camera_tilt(person: Person, skeleton: Skeleton) -> tuple[float, float] | None:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from PIL import Image
 
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.scene import Camera, Frame
+from mp3d_jax.scene import Camera, Frame, Person
 from mp3d_jax.viz.canvas import BACKGROUND, INK, MUTED, PANEL, Canvas
 from mp3d_jax.viz.figures import colour_of, draw_figure
 from mp3d_jax.viz.stage import Stage
@@ -55,7 +55,10 @@ def draw_oblique(
         canvas.line([shadow[lowest], view(joints_m[lowest])], colour_of(person), 1.0, 0.5)
         canvas.dot(shadow[lowest], 0.6 * width, colour_of(person), 0.5)
     for person, joints_m in people:
-        draw_figure(canvas, person, view(joints_m), skeleton, width)
+        if person.body is None:
+            draw_figure(canvas, person, view(joints_m), skeleton, width)
+    if any(person.body for person, _ in people):
+        _draw_bodies(canvas, view, stage, [person for person, _ in people])
 
     _title(canvas, "3D view")
     if not frame.people:
@@ -93,6 +96,20 @@ def draw_plan(frame: Frame, skeleton: Skeleton, stage: Stage, size: tuple[int, i
     _title(canvas, "From above")
     canvas.text((size[0] - 14, 20), "bars: depth ± 1 sd", 14, MUTED, "rm")
     return canvas.finish()
+
+
+def _draw_bodies(canvas: Canvas, view: _View, stage: Stage, people: list[Person]) -> None:
+    from mp3d_jax.viz.meshes import Mesh, draw_meshes, vertex_normals
+
+    R_view_stage, meshes = np.vstack([view.axes, np.cross(*view.axes)]), []
+    behind_all_m = (_corners(stage.low_m, stage.high_m) @ R_view_stage[2]).max() + 100
+    for person in people:
+        if body := person.body:
+            stage_m = body.vertices @ stage.R_stage_cam.T
+            view_m = stage_m @ R_view_stage.T
+            nearness, normals = behind_all_m - view_m[:, 2], vertex_normals(view_m, body.faces)
+            meshes.append(Mesh(view(stage_m), nearness, normals, body.faces, colour_of(person)))
+    draw_meshes(canvas, meshes, np.outer([0, 1], canvas.size))
 
 
 def _draw_floor(canvas: Canvas, view: _View, stage: Stage) -> None:

@@ -1,0 +1,1 @@
+"""Body meshes: linear blend skinning, and MubyNet's auto-encoder from joints to pose and shape."""
