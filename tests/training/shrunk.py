@@ -15,6 +15,7 @@ from mp3d_jax.datasets.mpi_inf_3dhp import MpiInf3dhp
 from mp3d_jax.datasets.stick_figures import StickFigures
 from mp3d_jax.geometry.skeletons import COCO, MP3D
 from mp3d_jax.models.backbones.dinov2 import Dinov2Config
+from mp3d_jax.training.body_task import BodyTask
 from mp3d_jax.training.box_lifter_task import BoxLifterTask
 from mp3d_jax.training.camera_task import CameraTask
 from mp3d_jax.training.end_to_end_task import EndToEndTask
@@ -107,6 +108,9 @@ def _task(task, root):
         case LifterTask():
             network = replace(task.network, width=8, blocks=1)
             return replace(task, motion=Clips(), more_motion=(), start_from=None, network=network)
+        case BodyTask():
+            network = replace(task.network, width=8, layers=2, components=2)
+            return replace(task, motion=Clips(), network=network)
         case CameraTask():
             network = replace(task.network, slots=4, width=8, rounds=1)
             return replace(task, motion=Clips(), network=network, cast=1)

@@ -40,6 +40,7 @@ CONFIGS = Path(__file__).parents[2] / "configs"
 ALL = sorted(path.stem for path in CONFIGS.glob("*.py"))
 ELSEWHERE = {"hg_rcnn_smoke"}  # test_rcnn_task.py takes it through the same, at its own size.
 ELSEWHERE |= {name for name in ALL if name.startswith("mubynet")}  # test_mubynet_task.py
+ELSEWHERE |= {"body"}  # test_body_task.py
 
 
 @pytest.fixture(scope="module")
