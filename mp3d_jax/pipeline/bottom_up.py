@@ -1,5 +1,6 @@
 """Pass 1 of MubyNet: one look at the whole image gives everyone's 2D joints and 3D pose."""
 
+import functools
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,7 +12,7 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.models.mubynet.network import Encoded, MubyNet, People
+from mp3d_jax.models.mubynet.network import Encoded, Grouper, MubyNet, People
 from mp3d_jax.models.mubynet.peaks import Peaks
 from mp3d_jax.pipeline.programs import bucket, compiled, padded
 from mp3d_jax.pipeline.sightings import Sightings, without_duplicates
@@ -39,7 +40,7 @@ class BottomUp:
         self._canvas_px, self._batch_size = config.canvas_px, batch_size
         self._most = network.grouper.config.most_peaks
         self.encode = compiled(network, "encode")
-        self._find_people = compiled(network, "find_people")
+        self._find_people = functools.partial(jax.jit(Grouper.__call__), network.grouper)
 
     def __call__(
         self, images: Iterable[UInt8[np.ndarray, "_height _width 3"]], min_score: float

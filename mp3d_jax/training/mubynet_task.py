@@ -160,7 +160,7 @@ class MubyNetTask(Task[MubyNet]):
         peaks = model.peaks(volume.heat, _VALIDATION_SLOTS)
         people, figures = losses.true_people(batch, self.encoder), {}
         for scoring in ("learned", "geometric"):
-            found = jax.vmap(functools.partial(model.grouper, scoring=scoring))(encoded, peaks)
+            found = model.grouper(encoded, peaks, scoring)
             figures[f"recall_{scoring}"] = self._recall(found, batch)
         for decoding in ("attention", "mean"):
             error_m = losses.decoding_error_m(model, volume, people, decoding)

@@ -92,6 +92,8 @@ def _add_row(gains: Array, m: _Matching) -> _Matching:
         return jnp.where(rows == s.via[column], column, partner), partner[s.via[column]]
 
     freed = jnp.where(drops, m.partner[s.drop_row], column)
+    # Under vmap this also runs for programs that are done, whose path would be a circle.
+    freed = jnp.where(m.waiting[row], freed, -1)
     partner = jnp.where(drops & (rows == s.drop_row), -1, m.partner)
     partner, _ = jax.lax.while_loop(lambda state: state[1] >= 0, shift, (partner, freed))
     return _Matching(partner, m.profit - fall, m.price + rise, m.waiting & (rows != row))

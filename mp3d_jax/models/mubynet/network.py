@@ -42,10 +42,8 @@ class GroupingConfig:
     width: int = 64
 
     def __post_init__(self) -> None:
-        if self.scoring not in ("learned", "geometric") or self.decoding not in (
-            "attention",
-            "mean",
-        ):
+        scores = self.scoring in ("learned", "geometric")
+        if not (scores and self.decoding in ("attention", "mean")):
             raise Mp3dError(
                 f"The scoring is {self.scoring!r} and the decoding {self.decoding!r}. Give learned "
                 "or geometric, and attention or mean."
@@ -75,7 +73,7 @@ class People(NamedTuple):
 
 
 class Grouper(nnx.Module):
-    """From one image's volume to its people."""
+    """From each image's volume to its people."""
 
     def __init__(
         self, config: GroupingConfig, encoder: EncoderConfig, *, dtype: DTypeLike, rngs: nnx.Rngs
@@ -88,11 +86,18 @@ class Grouper(nnx.Module):
         self.poses = PoseDecoder(self.tree, encoder.channels, *sizes, rngs=rngs)
 
     def __call__(self, encoded: Encoded, peaks: Peaks, scoring: str | None = None) -> People:
-        """`scoring` stands in for the config's."""
+        """Give the first few slots of the peaks, as many as the images need.
+
+        `scoring` stands in for the config's.
+        """
+        scoring = scoring or self.config.scoring
+        return jax.vmap(lambda *one: self._people(*one, scoring=scoring))(encoded, peaks)
+
+    def _people(self, encoded: Encoded, peaks: Peaks, *, scoring: str) -> People:
         config, pairs, volume = self.config, self.tree.pairs, encoded.volume
 
         def score(types: Array) -> Array:
-            if (scoring or config.scoring) == "geometric":
+            if scoring == "geometric":
                 return geometric_scores(volume, peaks, self.tree, types, config.samples)
             return jax.nn.sigmoid(self.limbs(volume, encoded.limb_features, peaks, types))
 
@@ -128,7 +133,3 @@ class MubyNet(nnx.Module):
 
     def peaks(self, heat: Float[Array, "batch row column joint"], slots: int) -> Peaks:
         return jax.vmap(lambda one: find_peaks(one, slots, self.grouper.config.least_peak))(heat)
-
-    def find_people(self, encoded: Encoded, peaks: Peaks) -> People:
-        """Give the first few slots of the peaks, as many as the images need."""
-        return jax.vmap(self.grouper.__call__)(encoded, peaks)
