@@ -11,9 +11,9 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from mp3d_jax.datasets.examples import Photo
-from mp3d_jax.datasets.labelling import BODY_SHARE_OF_BOX
 from mp3d_jax.datasets.published import require
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.boxes import BODY_SHARE
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.io.files import file_error, read_json, reading
 
@@ -83,7 +83,7 @@ class _Person(NamedTuple):
 def _person(entry: dict, joints: int) -> _Person:
     box = np.array(entry["bbox"], np.float32).reshape(4)
     xyv = np.array(entry.get("keypoints") or [0] * 3 * joints, np.float32).reshape(joints, 3)
-    area = float(entry.get("area") or BODY_SHARE_OF_BOX * box[2] * box[3])
+    area = float(entry.get("area") or BODY_SHARE * box[2] * box[3])
     if not (np.isfinite(box).all() and np.isfinite(xyv).all() and np.isfinite(area)):
         raise ValueError(f"a number in image {entry['image_id']} is not finite")
     return _Person(box, xyv, area, bool(entry.get("iscrowd")))

@@ -10,11 +10,10 @@ from PIL import Image
 
 from mp3d_jax.datasets.examples import Photo, decode
 from mp3d_jax.datasets.published import parsing
+from mp3d_jax.geometry.boxes import BODY_SHARE
 
 FEWEST_JOINTS = 8
 """With fewer, the joints say too little about the person's box."""
-BODY_SHARE_OF_BOX = 0.53
-"""Stands in for the area of a mask, which few datasets but COCO have."""
 _BOX_ROOM = 0.06
 _JPEG_QUALITY = 92
 
@@ -65,7 +64,7 @@ def photo_of(
         boxes_xyxy_px=boxes,
         joints_px=np.where(known[..., None], joints_px, 0).astype(np.float32),
         labelled=labelled & ~crowd[:, None],
-        area_px=BODY_SHARE_OF_BOX * np.prod(boxes[:, 2:] - boxes[:, :2], axis=-1),
+        area_px=BODY_SHARE * np.prod(boxes[:, 2:] - boxes[:, :2], axis=-1),
         crowd=crowd,
         joints_camera_m=None if joints_camera_m is None else joints_camera_m[kept].astype("f4"),
         intrinsics_px=None if intrinsics_px is None else intrinsics_px.astype(np.float32),

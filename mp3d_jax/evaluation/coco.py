@@ -18,18 +18,12 @@ from mp3d_jax.evaluation.people import People
 from mp3d_jax.evaluation.sources import Source
 from mp3d_jax.geometry.skeletons import Skeleton, oks_sigmas
 from mp3d_jax.io.files import file_error, read_json
-from mp3d_jax.scene import Scene
 
 _STATISTICS = {
     "keypoints": {"ap": 0, "ap50": 1, "ap75": 2, "ap_medium": 3, "ap_large": 4, "ar": 5},
     "bbox": {"ap": 0, "ap50": 1, "ap75": 2, "ap_small": 3, "ap_medium": 4, "ap_large": 5, "ar": 8},
 }
 """Places in pycocotools' summary."""
-
-
-def score_keypoints(labels: dict, scene: Scene) -> dict[str, float]:
-    """Percentages, for a scene with a frame for each of `labels["images"]`, in that order."""
-    return _precisions(labels, People.from_frames(scene.joints, scene.frames), "keypoints")
 
 
 def average_precisions(labels: dict, found: People) -> dict[str, float]:

@@ -20,13 +20,12 @@ from mp3d_jax.pipeline.programs import bucket, compiled, padded
 from mp3d_jax.pipeline.shots import Shot, ShotGroup
 from mp3d_jax.pipeline.sizes import infer_sizes
 from mp3d_jax.placement import Placement, place
+from mp3d_jax.placement.rounds import image_sd_px
 from mp3d_jax.scene import Camera, Floor
 
 _ROUNDS = 5
 _LIFT_CHUNK = 128
 _SLOTS_PER_SOLVE = 128
-_SHARED_ERROR = 1.5
-"""A lifter errs in several joints at once, so each says less about the lens than it seems to."""
 _GUESS_ERROR_KEPT = 0.8
 """The share of an assumed lens's error in ln f that outlasts the rounds, on held-out motion."""
 _NEAREST_M = 0.05
@@ -140,7 +139,7 @@ class Lifting:
         weight = group.weight[:, self._outputs]
         xy_px = np.where(weight[..., None], group.centred(group.people.xy_px[:, self._outputs]), 0)
         pose_m, sd_m = np.asarray(lifted.joints_root_m), np.asarray(lifted.lateral_sd_m)
-        sd_px = _SHARED_ERROR * sd_m * (_extent(xy_px, weight) / _extent(pose_m, weight))[:, None]
+        sd_px = image_sd_px(sd_m, pose_m, xy_px, weight)
         fit = place(
             group.padded(xy_px),
             group.padded(pose_m),
@@ -189,12 +188,3 @@ def _in_chunks(program: Callable[..., Any], *inputs: np.ndarray) -> Any:
         for i in range(0, max(people, 1), _LIFT_CHUNK)
     ]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:people], *chunks)
-
-
-def _extent(
-    joints: Float[np.ndarray, "person joint _axis"], weight: Float[np.ndarray, "person joint"]
-) -> Float[np.ndarray, " person"]:
-    """The spread of the seen joints across the image, never quite 0."""
-    share = (weight / np.maximum(weight.sum(axis=-1, keepdims=True), 1e-9))[..., None]
-    offsets = joints[..., :2] - np.sum(share * joints[..., :2], axis=1, keepdims=True)
-    return np.sqrt(np.sum(share * offsets**2, axis=(1, 2))) + 1e-3

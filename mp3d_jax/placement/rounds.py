@@ -1,16 +1,19 @@
 """`lift_and_place`: from 2D joints to placed joints, with any lifter, as one pure function."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from mp3d_jax.geometry.cameras import Pinhole
 from mp3d_jax.placement.api import PRIOR_LOG_FOCAL_SD, place, place_clip
 from mp3d_jax.placement.arguments import ArgumentError, CameraArguments, Pair
 from mp3d_jax.placement.result import Placement
+
+Values = TypeVar("Values", Array, np.ndarray)
 
 _SHARED_ERROR = 1.5
 """A lifter errs in several joints at once, so each says less than it seems to."""
@@ -71,8 +74,8 @@ def lift_and_place(
         rays = Pinhole(focal_px, centre_px, camera.coefficients()).rays(joints_image)
         lifted = lift(rays, confidence)
         pose_m = lifted.joints_root_m
-        px_per_m = _extent(joints_image, confidence) / _extent(pose_m, confidence)
-        sd_px = _SHARED_ERROR * jnp.where(given, lifted.lateral_sd_m, 1) * px_per_m[..., None]
+        sd_m = jnp.where(given, lifted.lateral_sd_m, 1)
+        sd_px = image_sd_px(sd_m, pose_m, joints_image, confidence)
         solve = place_clip if clip else place
         fit = solve(joints_image, pose_m, image_size, given / sd_px, focal, **options)
         fit = fit if through_solver else jax.lax.stop_gradient(fit)
@@ -95,10 +98,17 @@ def lift_and_place(
     return jax.tree.map(lambda x: x[-1], jax.lax.scan(step, guess, length=rounds)[1])
 
 
-def _extent(
-    joints: Float[Array, "*batch joint _axis"], weight: Float[Array, "*batch joint"]
-) -> Float[Array, "*batch"]:
-    """The spread of the given joints across the image, never quite 0."""
-    share = (weight / jnp.maximum(weight.sum(-1, keepdims=True), 1e-9))[..., None]
-    offsets = joints[..., :2] - (share * joints[..., :2]).sum(-2, keepdims=True)
-    return jnp.sqrt((share * offsets**2).sum((-2, -1)) + 1e-6)
+def image_sd_px(
+    lateral_sd_m: Float[Values, "*batch joint"],
+    pose_m: Float[Values, "*batch joint 3"],
+    joints_px: Float[Values, "*batch joint 2"],
+    weight: Float[Values, "*batch joint"],
+) -> Float[Values, "*batch joint"]:
+    """A lifter's errors at the scale of each person's image. It keeps NumPy arrays on the host."""
+    share = (weight / weight.sum(-1, keepdims=True).clip(min=1e-9))[..., None]
+
+    def extent(xy: Values) -> Values:
+        offsets = xy - (share * xy).sum(-2, keepdims=True)
+        return ((share * offsets**2).sum((-2, -1)) + 1e-6) ** 0.5
+
+    return _SHARED_ERROR * lateral_sd_m * (extent(joints_px) / extent(pose_m[..., :2]))[..., None]
