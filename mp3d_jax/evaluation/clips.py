@@ -115,7 +115,7 @@ def require_images(clips: Sequence[Clip], folder: Path) -> None:
         raise file_error(
             missing[0],
             f"is missing ({len(missing)} of {len(paths)} files are). Give the folder of the "
-            "images as --frames, or score --poses or --predictions.",
+            "images as --frames (--images for COCO and MPII), or score --poses or --predictions.",
         )
 
 

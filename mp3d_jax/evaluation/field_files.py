@@ -42,7 +42,8 @@ def from_mupots_files(folder: Path) -> Source:
             xy_px.append(flat[someone])
             xyz_mm.append(solid[someone])
         joints = {"joints_px": np.concatenate(xy_px), "joints_mm": np.concatenate(xyz_mm)}
-        return People.of(clip.people.skeleton, owners(xy_px), **joints)
+        found = joints["joints_px"].any(axis=-1)  # A joint that was not found lies at (0, 0).
+        return People.of(clip.people.skeleton, owners(xy_px), confidence=found, **joints)
 
     return _source(folder, find)
 

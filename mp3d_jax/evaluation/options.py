@@ -134,6 +134,8 @@ class Options3d(Options):
         _at_most_one(self, "function", "as_video")
         if self.true_joints:
             flat = sources.from_true_joints(_GIVEN[self.true_joints], noise_cells=self.noise_cells)
+        elif self.poses:
+            flat = stored.from_poses(self.poses, unsmoothed=True)
         else:
             flat = self._stored(benchmark) or dataclasses.replace(
                 self, function=None, lift=False, as_video=False, known_intrinsics=False

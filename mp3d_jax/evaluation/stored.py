@@ -1,6 +1,7 @@
 """Predictions from a `poses.json` or a file of 2D keypoints, whose frames are known by name."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PureWindowsPath
@@ -15,11 +16,13 @@ from mp3d_jax.io.files import file_error
 from mp3d_jax.io.keypoints import read_keypoints
 from mp3d_jax.io.poses_json import read_scene
 from mp3d_jax.io.video import is_video
+from mp3d_jax.scene import Frame
 
 
-def from_poses(path: Path) -> Source:
+def from_poses(path: Path, *, unsmoothed: bool = False) -> Source:
+    """`unsmoothed` takes a video's 2D joints as they were detected, for a lifter."""
     scene = read_scene(path)
-    frames = scene.frames
+    frames = [*map(_as_detected, scene.frames)] if unsmoothed else scene.frames
     names = [frame_name(f.source, f.index) if is_video(f.source) else f.source for f in frames]
     sizes_px = [(frame.camera.width, frame.camera.height) for frame in frames]
     # All at once, since a short clip with one tiny person would pass for a wrong unit.
@@ -29,6 +32,14 @@ def from_poses(path: Path) -> Source:
         return People.from_frames(scene.joints, [frames[i] for i in chosen])
 
     return _by_name(path, names, sizes_px, people)
+
+
+def _as_detected(frame: Frame) -> Frame:
+    people = (
+        p if p.joints_detected is None else dataclasses.replace(p, joints_image=p.joints_detected)
+        for p in frame.people
+    )
+    return dataclasses.replace(frame, people=tuple(people))
 
 
 def from_keypoints(path: Path) -> Source:

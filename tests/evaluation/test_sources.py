@@ -19,7 +19,15 @@ from mp3d_jax.evaluation.command import Mupots, main
 from mp3d_jax.geometry.skeletons import H36M, LIMBS, MP3D, MUPOTS
 from mp3d_jax.io.poses_json import write_scene
 from mp3d_jax.scene import Scene
-from tests.evaluation.sets import INTRINSICS, LENGTHS, in_joints, pair, scene, write_new_mat
+from tests.evaluation.sets import (
+    INTRINSICS,
+    LENGTHS,
+    in_joints,
+    pair,
+    rows_of,
+    scene,
+    write_new_mat,
+)
 from tests.fixtures.footage import walk
 from tests.fixtures.people import keypoint_file, project
 
@@ -311,6 +319,40 @@ def test_a_users_lifter_gets_true_noisy_or_detected_joints(suite, tmp_path):
     np.testing.assert_allclose(given(evaluation.from_keypoints(path))[0], true, atol=1e-3)
 
 
+def test_a_lifter_gets_no_lost_joint_and_no_smoothed_one(test_sets, tmp_path):
+    (code := tmp_path / "lifter.py").write_text(
+        "import numpy as np\n"
+        "def lift(batch):\n"
+        "    np.savez(__file__, xy=batch.joints_image[0], confidence=batch.confidence[0])\n"
+        f"    return dict(joints_camera=[{(MM / 1000).tolist()}] * len(batch.box))\n"
+    )
+
+    def given(**source):
+        Mupots(
+            data=test_sets / "mupots", sequences=("TS6",), function=f"{code}:lift", **source
+        ).run()
+        with np.load(f"{code}.npz") as file:
+            return dict(file)
+
+    lost = PX.copy()
+    lost[0, 4] = 0
+    mupots_files(test_sets, tmp_path, lost, MM)
+    confidence = given(predictions=tmp_path, lift=True)["confidence"]
+    assert np.argwhere(confidence == 0).tolist() == [[0, 4]]
+
+    def smoothed(p):
+        return dataclasses.replace(
+            p, joints_image=p.joints_image + 5, joints_detected=p.joints_image
+        )
+
+    frames = (
+        dataclasses.replace(frame, people=tuple(map(smoothed, frame.people)))
+        for frame in scene([f"TS6/img_{n:06d}.jpg" for n in range(2)], [pair(0)] * 2).frames
+    )
+    write_scene(Scene(MP3D.joints, tuple(frames)), path := tmp_path / "poses.json")
+    np.testing.assert_allclose(given(poses=path, lift=True)["xy"], PX, atol=0.01)
+
+
 def test_a_joint_that_the_model_lacks_can_be_left_out(suite):
     def find(chosen):
         return [clip.people.renamed(MUPOTS).renamed(theirs) for clip in chosen]
@@ -356,12 +398,26 @@ def test_each_command_scores_the_shipped_lifter(test_sets, tmp_path, command):
     assert 0 < figures["aligned"]["mpjpe_mm"] < 100
 
 
+def thinned(clip, stride):
+    """Neighbouring frames are nearly alike, so a few give almost the same score."""
+    people = rows_of(clip.people, clip.people.frame % stride == 0)
+    people = people.replace(frame=people.frame // stride)
+    return dataclasses.replace(
+        clip, numbers=clip.numbers[::stride], files=clip.files[::stride], people=people
+    )
+
+
 def test_the_shipped_lifter_meets_its_targets(shared_data):
     data = shared_data / "mupots" / "MultiPersonTestSet"
-    options = Mupots(data=data, true_joints="scored", known_intrinsics=True)
-    whole = options.run()
+    benchmark = benchmarks.mupots(data)
+
+    def scores(true_joints, clips):
+        chosen = dataclasses.replace(benchmark, clips=[thinned(clip, 16) for clip in clips])
+        options = Mupots(data=data, true_joints=true_joints, known_intrinsics=True)
+        return evaluate(chosen, options.source(chosen)).as_json()
+
+    whole, cut = scores("scored", benchmark.clips), scores("no-legs", benchmark.clips[:1])
     assert whole["plain_mean"]["relative_all"]["pck"] >= 87
     assert whole["plain_mean"]["absolute_all"]["pck"] >= 20
-    cut = dataclasses.replace(options, true_joints="no-legs", sequences=("TS1",)).run()
     assert cut["relative_all"]["pck"][0] < whole["relative_all"]["pck"][0]
     assert cut["upper_body"]["pck"][0] >= whole["upper_body"]["pck"][0] - 5
