@@ -65,7 +65,8 @@ def smooth_joints(
     sd_m, erratic = _lateral_sd_m(times, angles * distance_m[..., None], confidence)
     if erratic and hz is None:
         # The frames are farther apart than their times say, as in a time-lapse.
-        times = times * max(_ERRATIC_STEP_S / np.median(np.diff(times)), 1)
+        steps = np.diff(times) * max(_ERRATIC_STEP_S / np.median(np.diff(times)), 1)
+        times = np.cumsum(np.r_[0, np.maximum(steps, _ERRATIC_STEP_S)])
     angles = _directions(times, angles, sd_m / distance_m, confidence, hz, still)
     ranges_m = _ranges(times, ranges_m, sd_m, distance_m, depth_sd_m, hz or math.inf)
 

@@ -112,6 +112,13 @@ def test_unrelated_poses_are_left_alone_whatever_the_clock_says(step_s, most_m):
     assert distance(smooth(true, step_s * np.arange(40)), true).mean() <= most_m
 
 
+def test_unrelated_poses_in_neighbouring_frames_are_no_spikes():
+    rng = np.random.default_rng(0)
+    true = np.array([in_camera(*rng.uniform([-1, 3, 0], [1, 7, 360])) for _ in range(40)])
+    times = np.tile([1, 1, 9, 9, 9], 8).cumsum() / 30
+    assert distance(smooth(true, times), true).mean(axis=1).max() < 0.15
+
+
 @given(st.integers(0, 1000), st.integers(1, 12), st.sampled_from([1e-5, 0.03, 1e3]))
 def test_anything_stays_finite_and_in_front_of_the_camera(seed, frames, step_s):
     rng = np.random.default_rng(seed)
