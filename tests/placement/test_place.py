@@ -18,6 +18,7 @@ from mp3d_jax.geometry.skeletons import LIMBS
 from mp3d_jax.placement import place, place_clip
 from mp3d_jax.placement.first_guess import first_guess
 from mp3d_jax.placement.problem import centroid_cam_m, make_problem
+from tests.fixtures.compiling import unoptimised_jit
 
 SIZE = (1920, 1080)
 CENTRE = np.array([959.5, 539.5])
@@ -198,7 +199,7 @@ def test_gradients_agree_with_finite_differences(loss, weighted):
         return values, values
 
     with jax.enable_x64():
-        both = jax.jit(jax.jacrev(outputs, has_aux=True))
+        both = unoptimised_jit(jax.jacrev(outputs, has_aux=True))
         jacobian, _ = both(inputs)
         for name, value in inputs.items():
             step = 1e-5 * rng.normal(size=value.shape)

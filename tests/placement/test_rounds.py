@@ -11,6 +11,7 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.placement import body_size, lift_and_place, smooth_motion
 from mp3d_jax.weights.folder import read_folder
 from mp3d_jax.weights.parts import load_lifter
+from tests.fixtures.compiling import unoptimised_jit
 
 SIZE, FOCAL = (1920, 1080), 1000.0
 RNG = np.random.default_rng(0)
@@ -48,7 +49,7 @@ def test_gradients_pass_through_every_round():
         return jnp.log(placed.placement.focal).sum() + placed.joints_camera.mean(), placed
 
     with jax.enable_x64():
-        program = jax.jit(jax.value_and_grad(loss, has_aux=True))
+        program = unoptimised_jit(jax.value_and_grad(loss, has_aux=True))
         (_, placed), gradients = jax.device_get(program(inputs))
         for name, value in inputs.items():
             step = 1e-5 * RNG.normal(size=value.shape)
@@ -66,7 +67,7 @@ def test_a_known_camera_takes_one_round_and_the_gradient_can_stop():
         return placed.joints_camera[..., 2].sum(), placed.joints_camera
 
     weights = {"pose": np.ones((2, 3)), "log_sd": np.full(CONFIDENCE.shape, -3.0)}
-    gradients, joints = jax.jit(jax.grad(depth, has_aux=True))(weights)
+    gradients, joints = unoptimised_jit(jax.grad(depth, has_aux=True))(weights)
     assert_allclose(joints[:2], CAMERA[:2], atol=1e-4)
     assert_array_equal(gradients["log_sd"], 0)
 
