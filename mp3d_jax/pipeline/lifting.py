@@ -24,7 +24,7 @@ from mp3d_jax.placement.rounds import image_sd_px
 from mp3d_jax.scene import Camera, Floor
 
 _ROUNDS = 5
-_LIFT_CHUNK = 128
+_LIFT_CHUNK = 64
 _SLOTS_PER_SOLVE = 128
 _GUESS_ERROR_KEPT = 0.8
 """The share of an assumed lens's error in ln f that outlasts the rounds, on held-out motion."""

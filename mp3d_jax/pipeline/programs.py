@@ -18,7 +18,7 @@ def compiled(module: nnx.Module, method: str) -> Callable[..., Any]:
     weights, structure = jax.tree.flatten(state)
 
     @jax.jit
-    def run(weights: list[jax.Array], *inputs: jax.Array) -> Any:
+    def run(weights: list[jax.Array], *inputs: Any) -> Any:
         return getattr(nnx.merge(graph, jax.tree.unflatten(structure, weights)), method)(*inputs)
 
     return lambda *inputs: run(weights, *inputs)

@@ -139,11 +139,11 @@ def _film(batch: Batch, key: Array) -> tuple[Sighted, Sighting]:
     sizes = {"shot": 96, "person": 16, "frame": 3, "own": 256}
     numbers = block(key, (rows, slots, sum(sizes.values())))
     tables = jnp.split(numbers, np.cumsum(list(sizes.values()))[:-1], axis=-1)
-    shared = [
+    shot, person, frame = (
         jnp.take_along_axis(table, batch[name][..., None], axis=1)
         for name, table in zip(("shot", "person", "frame"), tables, strict=False)
-    ]
-    filmed = jax.vmap(jax.vmap(one))(batch["body"], *shared, tables[-1])
+    )
+    filmed = jax.vmap(jax.vmap(one))(batch["body"], shot, person, frame, tables[-1])
     # Otherwise XLA fuses this into each of its readers, and works it out several times.
     truth, known = jax.lax.optimization_barrier(filmed)
     seen = Sighted(truth.xy, truth.confidence, batch["shot"], batch["person"], truth.focal * known)
