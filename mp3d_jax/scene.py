@@ -45,6 +45,8 @@ class Skinned(Protocol):
     @property
     def faces(self) -> Any: ...
     @property
+    def weights(self) -> Any: ...
+    @property
     def skin(self) -> Any: ...
 
 
@@ -54,7 +56,7 @@ class Body:
 
     model: Skinned = dataclasses.field(repr=False)
     pose: Float[np.ndarray, "bone 3"]
-    """Axis-angle, each of `model.bones` in its parent. The first turns it into the camera's axes."""
+    """Axis-angle, each of `model.bones` in its parent, and the first in the camera's frame."""
     shape: Float[np.ndarray, " shape"]
     scale: float
     translation: Float[np.ndarray, "3"]

@@ -20,7 +20,8 @@ _ARRAY_BUFFER, _ELEMENT_ARRAY_BUFFER = 34962, 34963
 
 def write_glb(frame: Frame, path: Path) -> None:
     """A mesh for each person, in metres. The camera is at the origin, y up, and looks along −z."""
-    arrays, meshes, materials = _Arrays(), [], []
+    arrays, materials = _Arrays(), []
+    meshes: list[dict] = []
     for person in frame.people:
         if (body := person.body) is None:
             continue

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import LIMBS, MP3D, STANDARD_SHOULDER_TO_ANKLE_M, Skeleton
@@ -43,10 +43,13 @@ class BodyFitter:
         ]
         bodies = {}
         if found:
+            joints_m, confidence = (
+                MP3D.take_from(self._skeleton, np.stack(rows), axis=1)
+                for rows in zip(*((p.joints_camera, p.confidence) for *_, p in found), strict=True)
+            )
             fitted = self._fit(
-                MP3D.take_from(
-                    self._skeleton, np.stack([p.joints_camera for *_, p in found]), axis=1
-                ),
+                joints_m,
+                confidence > 0,
                 np.array([p.height for *_, p in found], float),
                 np.array([f.floor.up if f.floor else (0, 0, 0) for _, f, _ in found], np.float32),
                 np.unique([(shot, p.id) for shot, _, p in found], axis=0, return_inverse=True)[1],
@@ -62,6 +65,7 @@ class BodyFitter:
     def _fit(
         self,
         joints_m: Float[np.ndarray, "row joint 3"],
+        seen: Bool[np.ndarray, "row joint"],
         heights_m: Float[np.ndarray, " row"],
         up: Float[np.ndarray, "row 3"],
         track: Int[np.ndarray, " row"],
@@ -71,12 +75,14 @@ class BodyFitter:
         size = _medians(np.where(np.isnan(heights_m), measured, heights_m / HEIGHT_M), track)
         centre_m = joints_m[:, _CHAIN[1]].mean(axis=1)
         standard = (joints_m - centre_m[:, None]) / np.maximum(size, 1e-6)[:, None, None]
+        standard = standard.astype(np.float32)
         given = np.tile(np.isin(MP3D.joints, self._skeleton.joints), (len(size), 1))
 
-        inputs = standard.astype(np.float32), given
-        code, _ = _in_chunks(self._encode, *inputs)
+        code, _ = _in_chunks(self._encode, standard, given)
         code = code._replace(shape=_medians(code.shape, track))
-        pose, scale, shift_m = _in_chunks(self._place, code, *inputs, up)
+        # A body that cannot reach every joint should still cover the part that is in the photo.
+        anchors = np.where(seen.any(axis=1, keepdims=True), seen, given)
+        pose, scale, shift_m = _in_chunks(self._place, *code, standard, anchors, up)
         translation_m = centre_m + size[:, None] * shift_m
         rows = zip(pose, code.shape, (size * scale).tolist(), translation_m, strict=True)
         return [Body(self._model, *row) for row in rows]

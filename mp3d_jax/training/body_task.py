@@ -42,13 +42,13 @@ class BodyTask(Task[Autoencoder]):
     held_out_subjects: tuple[str, ...]
     network: AutoencoderConfig = dataclasses.field(default_factory=AutoencoderConfig)
     labels: str | None = None
-    """An .npz file in the data folder, with this body's `pose` [N, bones × 3] and `shape` [N, S]."""
+    """An .npz file in the data folder, with `pose` [N, bones × 3] and `shape` [N, 10]."""
     labelled_share: float = 0.25
     """Of the examples, if there are labels."""
     pose_prior_weight: float = 2e-4
     shape_prior_weight: float = 2e-4
     correction_weight: float = 2e-3
-    """Of the squared change to the first pose. It holds the turns that move no joint."""
+    """Of the squared change to the first pose. It holds unlabelled turns that move no joint."""
     label_weight: float = 0.01
 
     @functools.cached_property
@@ -81,7 +81,7 @@ class BodyTask(Task[Autoencoder]):
         self, model: Autoencoder, batch: Batch, key: Array
     ) -> tuple[Float[Array, ""], Metrics]:
         for_people, for_labels, for_blur = jax.random.split(key, 3)
-        joints_m, given = _people(batch["joints_world_m"], for_people)
+        joints_m, given = _people(jnp.asarray(batch["joints_world_m"]), for_people)
         if self.labels:
             labelled = jax.random.bernoulli(for_labels, self.labelled_share, (len(given), 1, 1))
             eye = jnp.broadcast_to(jnp.eye(3), (len(given), 3, 3))
@@ -136,7 +136,7 @@ class BodyTask(Task[Autoencoder]):
 
 
 def _people(
-    bodies: Float[Array | np.ndarray, "batch joint 3"], key: Array
+    bodies: Float[Array, "batch joint 3"], key: Array
 ) -> tuple[Float[Array, "batch joint 3"], Bool[Array, "batch joint"]]:
     """Mostly with new proportions, and all with a lifter's noise and some model's joints."""
 
@@ -154,7 +154,7 @@ def _people(
 def _errors_m(
     model: Autoencoder, code: Code, joints_m: Array, given: Array
 ) -> Float[Array, " batch"]:
-    """The mean distance of the given joints, once the body is moved onto them."""
+    """The mean distance of the given joints, once the body's mean is moved onto theirs."""
     miss = jax.vmap(model.decode)(code) - joints_m
     distance_m = jnp.sqrt(jnp.sum((miss - mean_of_given(miss, given)) ** 2, axis=-1) + 1e-8)
     return distance_m.mean(axis=-1, where=given)

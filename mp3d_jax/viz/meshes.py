@@ -1,5 +1,6 @@
 """Shaded bodies that hide each other, by a depth buffer in NumPy."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,11 +8,18 @@ import numpy as np
 from jaxtyping import Float, Int
 from PIL import Image
 
+from mp3d_jax.scene import Body
 from mp3d_jax.viz.canvas import SUPERSAMPLE, Canvas, Colour
 
 _SHADES = 256
 _LIGHT = np.array([-0.35, -0.55, -0.76], np.float32)
 """From behind the viewer, above and to the left."""
+# Bodies are drawn as dressed mannequins: in one colour, the people of a photo would look naked.
+_BARE, _SHIRT, _TROUSERS, _SHOES = _GARMENTS = range(4)
+_WORN = dict.fromkeys(("spine1", "spine2", "spine3", "collar", "shoulder"), _SHIRT)
+_WORN |= dict.fromkeys(("pelvis", "hip", "knee"), _TROUSERS)
+_WORN |= dict.fromkeys(("ankle", "foot"), _SHOES)
+_MANNEQUIN, _DENIM = (200, 210, 228), (50, 68, 115)
 
 
 class Mesh(NamedTuple):
@@ -22,7 +30,14 @@ class Mesh(NamedTuple):
     normals: Float[np.ndarray, "vertex 3"]
     """In the viewer's axes: x right, y down, z forward."""
     faces: Int[np.ndarray, "face 3"]
+    garment: Float[np.ndarray, " vertex"]
+    """Rounded at each pixel, so that hems are sharp."""
     colour: Colour
+
+
+def garments(body: Body) -> Float[np.ndarray, " vertex"]:
+    worn = [_WORN.get(bone.rpartition("_")[2], _BARE) for bone in body.model.bones]
+    return np.asarray(body.model.weights) @ np.array(worn, np.float32)
 
 
 def vertex_normals(
@@ -50,30 +65,35 @@ def draw_meshes(
     width, height = (np.ceil(high).astype(int) - corner).tolist()
     # A positive float sorts as its bits do, so one maximum finds the nearest point and its ink.
     nearest = np.zeros(height * width, np.int64)
-    inks = [np.zeros((_SHADES, 4), np.uint8)]
+    inks = [np.zeros((len(_GARMENTS) * _SHADES, 4), np.uint8)]
     for mesh in meshes:
         lit = 0.62 * (mesh.normals @ _LIGHT).clip(0) + 0.38 * np.abs(mesh.normals[:, 2])
-        values = np.c_[mesh.xy * SUPERSAMPLE - corner - 0.5, mesh.nearness, (_SHADES - 1) * lit]
-        pixel, nearness, shade = _fragments(values.take(mesh.faces, axis=0), width, height)
-        ink = shade.clip(0, _SHADES - 1).astype(np.int64) + _SHADES * len(inks)
+        xy = mesh.xy * SUPERSAMPLE - corner - 0.5
+        values = np.c_[xy, mesh.nearness, (_SHADES - 1) * lit, mesh.garment + 0.5]
+        pixel, (nearness, shade, garment) = _fragments(values[mesh.faces], width, height)
+        ramp = garment.clip(0, _SHOES).astype(np.int32) + len(_GARMENTS) * len(inks)
+        ink = shade.clip(0, _SHADES - 1).astype(np.int32) + _SHADES * ramp
         np.maximum.at(nearest, pixel, nearness.view(np.int32).astype(np.int64) << 32 | ink)
-        inks.append(_ramp(mesh.colour, opacity))
+        inks.append(_ramps(mesh.colour, opacity))
     nearest &= 2**32 - 1
     rgba = np.concatenate(inks).view(np.uint32).take(nearest)
     canvas.paste(Image.fromarray(rgba.view(np.uint8).reshape(height, width, 4)), corner)
 
 
-def _ramp(colour: Colour, opacity: float) -> np.ndarray:
+@functools.lru_cache(maxsize=256)
+def _ramps(colour: Colour, opacity: float) -> np.ndarray:
+    """RGBA from dark to light, for each garment in turn."""
+    trousers = 0.1 * np.array(colour) + 0.9 * np.array(_DENIM)
     light = np.linspace(0, 1, _SHADES)[:, None]
-    rgb = np.multiply(colour, 0.25 + 0.75 * light)
-    rgb += (255 - rgb) * 0.45 * light**3
-    return np.c_[rgb, np.full(_SHADES, 255 * opacity)].round().astype(np.uint8)
+    rgb = np.array([_MANNEQUIN, colour, trousers, _MANNEQUIN])[:, None] * (0.3 + 0.7 * light)
+    rgb = (rgb + (255 - rgb) * 0.2 * light**3).reshape(-1, 3)
+    return np.c_[rgb, np.full(len(rgb), 255 * opacity)].round().astype(np.uint8)
 
 
 def _fragments(
-    corners: Float[np.ndarray, "face 3 4"], width: int, height: int
-) -> tuple[Int[np.ndarray, " n"], Float[np.ndarray, " n"], Float[np.ndarray, " n"]]:
-    """From x, y and two values at each corner: the pixels covered, and both values at each."""
+    corners: Float[np.ndarray, "face 3 5"], width: int, height: int
+) -> tuple[Int[np.ndarray, " n"], Float[np.ndarray, "3 n"]]:
+    """From x, y and three values at each corner: the pixels covered, and the values at each."""
     u, v = corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]
     area = u[:, 0] * v[:, 1] - u[:, 1] * v[:, 0]
     facing = np.flatnonzero(area < -1e-9)  # Anticlockwise, with y down.
@@ -96,8 +116,7 @@ def _fragments(
 
     lengths, step = _ranges(np.zeros_like(left), right - left)
     at_left, per_x = (x.astype(np.float32).repeat(lengths, axis=1) for x in (at_left, per_x))
-    nearness, shade = at_left + per_x * step.astype(np.float32)
-    return (y * width + left).repeat(lengths) + step, nearness, shade
+    return (y * width + left).repeat(lengths) + step, at_left + per_x * step.astype(np.float32)
 
 
 def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

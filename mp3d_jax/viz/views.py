@@ -99,7 +99,7 @@ def draw_plan(frame: Frame, skeleton: Skeleton, stage: Stage, size: tuple[int, i
 
 
 def _draw_bodies(canvas: Canvas, view: _View, stage: Stage, people: list[Person]) -> None:
-    from mp3d_jax.viz.meshes import Mesh, draw_meshes, vertex_normals
+    from mp3d_jax.viz.meshes import Mesh, draw_meshes, garments, vertex_normals
 
     R_view_stage, meshes = np.vstack([view.axes, np.cross(*view.axes)]), []
     behind_all_m = (_corners(stage.low_m, stage.high_m) @ R_view_stage[2]).max() + 100
@@ -108,7 +108,8 @@ def _draw_bodies(canvas: Canvas, view: _View, stage: Stage, people: list[Person]
             stage_m = body.vertices @ stage.R_stage_cam.T
             view_m = stage_m @ R_view_stage.T
             nearness, normals = behind_all_m - view_m[:, 2], vertex_normals(view_m, body.faces)
-            meshes.append(Mesh(view(stage_m), nearness, normals, body.faces, colour_of(person)))
+            look = garments(body), colour_of(person)
+            meshes.append(Mesh(view(stage_m), nearness, normals, body.faces, *look))
     draw_meshes(canvas, meshes, np.outer([0, 1], canvas.size))
 
 

@@ -62,7 +62,7 @@ def read_smpl(path: Path) -> BodyModel:
         np.moveaxis(directions, -1, 0).astype(np.float32, order="C")
         for directions in (arrays["shapedirs"][..., :_SHAPES], arrays["posedirs"])
     )
-    marks = [*_FACE_VERTICES, template[:, 1].argmax(), template[:, 1].argmin()]
+    marks = np.array([*_FACE_VERTICES, template[:, 1].argmax(), template[:, 1].argmin()])
     points, directions = (
         np.concatenate([regressor @ x, x[..., marks, :]], axis=-2) for x in (template, shapes)
     )

@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
 from mp3d_jax.geometry.skeletons import COCO, LIMBS, LSP, MP3D, Skeleton
-from mp3d_jax.scene import Camera, Frame, Person
+from mp3d_jax.scene import Camera, Floor, Frame, Person
 from mp3d_jax.viz.overlay import draw_overlay
 from mp3d_jax.viz.picture import draw_picture
 from mp3d_jax.viz.stage import fit_stage
@@ -95,3 +97,18 @@ def test_any_scene_can_be_drawn(skeleton, depths, size):
     picture = draw_picture(frame, pixels, skeleton, fit_stage([frame], skeleton))
     assert picture.width % 2 == picture.height % 2 == 0
     assert max(picture.size) <= 1920
+
+
+def test_each_frame_stands_on_its_own_floor():
+    frames = []
+    for pitch, camera_height in ((0, 1.5), (25, 2.5)):
+        R_cam_level = Rotation.from_euler("x", pitch, degrees=True)
+        # Half a metre up in the air, and inferred, so that only the floor can tell.
+        body = R_cam_level.apply(standing(MP3D, 0, 4) + np.array([0, camera_height - 2, 0]))
+        floor = Floor(tuple(R_cam_level.apply([0, -1, 0]).tolist()), camera_height)
+        frames.append(replace(frame_of([body], confidence=0.0), floor=floor))
+    for frame in frames:
+        stage = fit_stage(frames, MP3D).under(frame)
+        ankle_m = stage.joints_m(frame.people[0])[MP3D.joints.index("left_ankle")]
+        np.testing.assert_allclose(ankle_m - [0, 0, stage.low_m[2]], [0.2, 4, 0.58], atol=1e-6)
+        assert stage.high_m[2] - stage.low_m[2] == pytest.approx(2.1)

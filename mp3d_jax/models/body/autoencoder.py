@@ -89,12 +89,14 @@ class Autoencoder(nnx.Module):
 
     def place(
         self,
-        code: Code,
+        R_world_start: Float[Array, "batch 3 3"],
+        pose: Float[Array, "batch bone 3"],
+        shape: Float[Array, "batch shape"],
         joints_m: Float[Array, "batch joint 3"],
         given: Bool[Array, "batch joint"],
         up: Float[Array, "batch 3"],
     ) -> Placed:
-        """Move bodies onto their joints. Where `up` is not zero, standing feet are made level."""
+        """Move a code's bodies onto the given joints, and level their feet if `up` is not 0."""
 
         def one(code: Code, joints_m: Array, given: Array, up: Array) -> tuple[Array, ...]:
             shift_m = mean_of_given(joints_m - self.decode(code), given)[0]
@@ -104,7 +106,7 @@ class Autoencoder(nnx.Module):
             root = to_axis_angle(compose(code.R_world_start, from_axis_angle(code.pose[0])))
             return self._level_feet(code.pose.at[0].set(root), code.shape, up), scale, shift_m
 
-        return Placed(*jax.vmap(one)(code, joints_m, given, up))
+        return Placed(*jax.vmap(one)(Code(R_world_start, pose, shape), joints_m, given, up))
 
     def _start(self, joints_m: Array, given: Array) -> tuple[Code, Array]:
         """The first pose, and what the network reads: that pose, and how it misses each joint."""
@@ -133,7 +135,6 @@ class Autoencoder(nnx.Module):
         turn = swing(_UP, turned(shins.mT, up))
         lean = jnp.linalg.norm(turn, axis=-1, keepdims=True)
         share = ((_LEVEL_NONE - lean) / (_LEVEL_NONE - _LEVEL_WITHIN)).clip(0, 1)
-        # Straight down, the turn has no axis and comes out as zero, which is right there too.
         return pose.at[ankles].set(jnp.where(up.any(), share * turn, pose[ankles]))
 
 
