@@ -106,7 +106,7 @@ def _on_the_floor(body: Body, camera: _Camera, shot: Draws, person: Draws, own: 
     lowest_m = 0.08 + 0.015 * (person.normal() + own.normal()) + uneven_m + in_the_air_m
     spread, wander = shot.uniform(low=0.05, high=0.45), person.uniform() ** 2
     log_z = spread * person.normal() + 0.3 * wander * own.normal()
-    across = shot.uniform(low=0.3) * person.uniform(low=-1) + 0.5 * wander * own.normal()
+    across = shot.uniform(low=0.3) * person.uniform(low=-1.0) + 0.5 * wander * own.normal()
     z = camera.distance_m * jnp.exp(log_z)
     x = z * jnp.sin(across * np.pi / 2) * 0.85 * camera.half_size[0] / camera.focal
     return body * jnp.array([1, -1, -1]) + jnp.stack([x, body[:, 1].min() - lowest_m, z])

@@ -71,7 +71,7 @@ def _in_random_camera(body: Joints, rng: Draws) -> Joints:
     """Mostly a hand-held or tripod camera at eye height, but sometimes anywhere."""
     centre = body.mean(axis=0)
     distance = jnp.clip(4.5 * jnp.exp(0.65 * rng.normal()), 1.5, 60)
-    distance = jnp.where(rng.chance(0.05), rng.uniform(low=0.7, high=2), distance)
+    distance = jnp.where(rng.chance(0.05), rng.uniform(low=0.7, high=2.0), distance)
     unusual = rng.chance(0.15)
     camera_height = jnp.maximum(1.35 + 0.45 * rng.normal(), 0.2)
     rise = camera_height - (centre[1] - body[:, 1].min() + 0.07)

@@ -99,7 +99,7 @@ class CameraTask(Task[CameraNetwork]):
         rng = np.random.default_rng(0)
         return np.concatenate(
             [
-                _made_up(poses.excerpts(_CAST_CHUNK, _POSES_EACH, rng), seed)
+                _made_up(poses.excerpts(_CAST_CHUNK, _POSES_EACH, rng), jax.random.key(seed))
                 for seed in range(max(count // _CAST_CHUNK, 1))
             ]
         )
@@ -120,12 +120,12 @@ class CameraTask(Task[CameraNetwork]):
 
 @jax.jit
 def _made_up(
-    poses: Float[Array, "person pose 22 3"], seed: int
+    poses: Float[Array, "person pose 22 3"], key: Array
 ) -> Float[Array, "person pose 22 3"]:
     def person(own: Array, donor: Array, key: Array) -> Array:
         return jax.vmap(lambda body, arms: vary(body, arms, Draws(key)))(own, donor)
 
-    keys = jax.random.split(jax.random.key(seed), len(poses))
+    keys = jax.random.split(key, len(poses))
     return jax.vmap(person)(poses, jnp.roll(poses, 1, axis=0), keys)
 
 

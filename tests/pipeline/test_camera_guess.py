@@ -25,12 +25,12 @@ def filmed(fov_deg, pitch_deg=20, frames=12):
     return keypoint_file(shot, (focal, focal, 639.5, 359.5)), focal
 
 
-@pytest.mark.parametrize("fov_deg", [42, 95])
+@pytest.mark.parametrize("fov_deg", [42.0, 95.0])
 def test_a_clip_tells_a_wide_lens_from_a_long_one(estimator, tmp_path, fov_deg):
     keypoints, focal = filmed(fov_deg)
     (tmp_path / "k.json").write_text(json.dumps(keypoints))
     camera = estimator.lift(tmp_path / "k.json", sequence=True).frames[0].camera
     error = abs(np.log(camera.fx / focal))
     assert camera.focal_source == "estimated"
-    assert error < 0.5 * abs(np.log(focal_from_fov(60, 1280, 720) / focal))
+    assert error < 0.5 * abs(np.log(focal_from_fov(60.0, 1280, 720) / focal))
     assert error < 3 * camera.focal_sd / camera.fx
