@@ -95,7 +95,9 @@ def limb_loss(model: MubyNet, volume: Volume, people: TruePeople, batch: Batch) 
         model.peaks(heat, _PRACTISED),
     )
     types = jnp.arange(len(first))
-    logits = jax.vmap(lambda *one: scorer(*one, types))(volume, scorer.features(volume), peaks)
+    logits = jax.vmap(scorer.__call__, (0, 0, 0, None))(
+        volume, scorer.features(volume), peaks, types
+    )
 
     offsets = peaks.xy_cells[:, None] - people.xy_cells[:, :, :, None]
     distance = jnp.linalg.norm(offsets, axis=-1) / people.sd_cells[..., None, None]

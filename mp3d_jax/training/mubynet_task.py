@@ -128,7 +128,7 @@ class MubyNetTask(Task[MubyNet]):
         return iter(steps.to_iter_dataset(grain.ReadOptions(threads, 2 * threads)))
 
     def validation(self, data: Path) -> list[Batch]:
-        examples = []
+        examples: list[Batch] = []
         for source in (source for source in self.sources if source.held_out):
             photos, cutter = self._open(source, data, slice(source.held_out))
             examples += map(cutter.whole, photos)

@@ -20,6 +20,8 @@ from mp3d_jax.weights.tables import fill, named_tensors
 KIND = "mubynet"
 _ENCODER, _GROUPER = "deep_volume", "limb_grouping"
 _STORED = nnx.Not(Pretrained)
+_SOFTMAX_SHIFT = -1.5
+"""A softmax leaves the level of its logits free. This gives the true total heat on COCO."""
 
 
 def export_mubynet(
@@ -82,7 +84,7 @@ def _from_crop_network(encoder: Encoder, part: Part) -> dict[str, np.ndarray]:
         "features.from_pixels.bias": theirs["from_pixels.bias"] + pixels[-1],
         "joints.0.embed.kernel": np.eye(config.channels, dtype=np.float32),
         "joints.0.readout.kernel": theirs["to_heatmaps.kernel"][:, order],
-        "joints.0.readout.bias": theirs["to_heatmaps.bias"][order],
+        "joints.0.readout.bias": theirs["to_heatmaps.bias"][order] + _SOFTMAX_SHIFT,
     }
     for layer in [name.removesuffix("down") for name in taken if name.endswith(".down")]:
         taken[f"{layer}down"], taken[f"{layer}up"] = _of_rank(

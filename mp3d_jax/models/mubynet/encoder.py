@@ -21,7 +21,7 @@ from mp3d_jax.models.mubynet.volume import Volume
 
 Images = Float[Array, "batch height width 3"]
 
-_LOGIT_GAIN, PRIOR_LOGIT = 3.0, -6.0
+_LOGIT_GAIN, _PRIOR_LOGIT = 3.0, -6.0
 """Nearly all cells are empty, and peaks need logits far from theirs."""
 _OUTPUT_M = 0.3
 _USUAL_LOG_SCALE = math.log(12)
@@ -95,10 +95,11 @@ class Encoder(nnx.Module):
         features = self.features(clear_padding(normalise_rgb(images), size_hw))
         normal, logistic = standardise(features), self.config.logistic
         raw_2d = raw_3d = jnp.zeros(())
-        earlier_2d, earlier_3d = [features], []
+        earlier_2d = [features]
+        earlier_3d: list[Array] = []
         for joints, volume in zip(self.joints, self.volume, strict=True):
             raw_2d += joints(jnp.concatenate(earlier_2d, axis=-1))
-            fused = _LOGIT_GAIN * raw_2d + PRIOR_LOGIT if logistic else raw_2d
+            fused = _LOGIT_GAIN * raw_2d + _PRIOR_LOGIT if logistic else raw_2d
             heat = jax.nn.sigmoid(fused) if logistic else fused
             known = [normal, 4 * jax.lax.stop_gradient(heat), *earlier_3d]
             raw_3d += unfold(volume(_fold(jnp.concatenate(known, axis=-1))))

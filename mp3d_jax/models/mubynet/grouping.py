@@ -23,7 +23,7 @@ def group(
     joints, slots = heat.shape
     names, kinds = jnp.arange(joints * slots), jnp.arange(joints)[:, None]
 
-    def join(state: tuple[Array, Array], limb: tuple[Array, Array]) -> tuple[tuple, None]:
+    def join(state: tuple[Array, Array], limb: tuple) -> tuple[tuple, None]:
         (owner, has), (pair, partner) = state, limb
         first, second = owner[pair[0]], owner[pair[1], partner]
         # Nobody who has both ends can gain either, so the joins of one type never interact.

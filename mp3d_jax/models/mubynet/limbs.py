@@ -49,7 +49,7 @@ class LimbScorer(nnx.Module):
         self.from_cues = Dense(channels + samples + _CUES, width, dtype=dtype, rngs=rngs)
         self.types = nnx.Param(0.5 * jax.random.normal(rngs.params(), (len(tree.pairs), width)))
         self.hidden = Dense(width, width, dtype=dtype, gain=2**0.5, rngs=rngs)
-        self.readout = nnx.Param(jnp.full((len(tree.pairs), width), -1.0 / width))
+        self.readout = nnx.Param(jnp.full((len(tree.pairs), width), -1 / width, jnp.float32))
         self.trust = nnx.Param(jnp.ones(()))
 
     def features(self, volume: Volume) -> Float[Array, "batch row column channel"]:
