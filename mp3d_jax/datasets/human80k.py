@@ -36,7 +36,7 @@ class Action(NamedTuple):
 def read_action(folder: Path, number: int, split: Split) -> Action:
     """Actions count from 1 to 15. The validation split is a part of the training files."""
     name = f"ActivitySpecific_{number:02d}.mat"
-    joints_mm = _joints(folder / "GlobalFeatures/GTD3P" / name, split, 3)
+    joints_mm = read_joints(folder / "GlobalFeatures/GTD3P" / name, split, 3)
     numbers = np.arange(len(joints_mm))
     if split == "validation":
         with parsing(path := folder / "human36m_big.mat", Human36m.SOURCE):
@@ -45,7 +45,7 @@ def read_action(folder: Path, number: int, split: Split) -> Action:
     joints_px, sizes_px = np.full((len(numbers), 17, 2), np.nan), np.full((len(numbers), 2), np.nan)
     if (path := folder / "GlobalFeatures/GTD2P" / name).exists():
         with parsing(path, Human36m.SOURCE):
-            joints_px = _joints(path, split, 2)[numbers] - 1
+            joints_px = read_joints(path, split, 2)[numbers] - 1
     if (path := folder / (images := f"DenseFeatures/RGB/{name}")).exists():
         sizes_px[:] = [crop.shape[1:] for crop in _crops(split, path, numbers.tolist())]
     return Action(images, numbers, sizes_px, joints_px, joints_mm[numbers])
@@ -62,7 +62,7 @@ def _crops(split: Split, path: Path, numbers: Sequence[int]) -> Iterator[h5py.Da
             yield file[reference]
 
 
-def _joints(path: Path, split: Split, axes: int) -> Float[np.ndarray, "crop 17 axis"]:
+def read_joints(path: Path, split: Split, axes: int) -> Float[np.ndarray, "crop 17 axis"]:
     with parsing(path, Human36m.SOURCE):
         stored = read_mat(path, _VARIABLES[split]).get(_VARIABLES[split], np.empty(0))
         if not stored.any():

@@ -10,7 +10,7 @@ from PIL import Image
 
 from mp3d_jax.datasets.examples import Photo
 from mp3d_jax.datasets.human36m import Human36m
-from mp3d_jax.datasets.human80k import _joints, read_crops
+from mp3d_jax.datasets.human80k import read_crops, read_joints
 from mp3d_jax.datasets.labelling import photo_of
 from mp3d_jax.datasets.published import require
 from mp3d_jax.datasets.windows import FAR_AHEAD_M
@@ -33,7 +33,10 @@ class Human80k:
                 require(root / self.folder / kind / _file(action), Human36m.SOURCE)
                 for kind in ("GlobalFeatures/GTD3P", "GlobalFeatures/GTD2P", "DenseFeatures/RGB")
             )
-            labels = _joints(in_2d, "validation", 2) - 1, _joints(in_3d, "validation", 3) / 1000
+            labels = (
+                read_joints(in_2d, "validation", 2) - 1,
+                read_joints(in_3d, "validation", 3) / 1000,
+            )
             rows += [(crops, i, *pair) for i, pair in enumerate(zip(*labels, strict=True))]
         return grain.MapDataset.source(rows).map(lambda row: _photo(*row))
 

@@ -14,7 +14,7 @@ from mp3d_jax.models.mubynet.network import GroupingConfig, MubyNet
 from mp3d_jax.weights.dinov2 import import_dinov2
 from mp3d_jax.weights.folder import ModelFolder, Part, parse_config
 from mp3d_jax.weights.hub import Trunk
-from mp3d_jax.weights.parts import _trunk_tensors, part_of
+from mp3d_jax.weights.parts import part_of, trunk_tensors
 from mp3d_jax.weights.tables import fill, named_tensors
 
 KIND = "mubynet"
@@ -45,7 +45,7 @@ def load_mubynet(folder: ModelFolder, dtype: DTypeLike) -> MubyNet:
     model = nnx.eval_shape(lambda: MubyNet(encoder, grouping, dtype=dtype, rngs=nnx.Rngs(0)))
     start_from(model, folder, what="weights.safetensors")
     if isinstance(features := model.encoder.features, Dinov2Features):
-        import_dinov2(features.trunk, _trunk_tensors(first))
+        import_dinov2(features.trunk, trunk_tensors(first))
         for layer in [x for _, x in nnx.iter_modules(features) if isinstance(x, LowRankDense)]:
             layer.merge()
     return model

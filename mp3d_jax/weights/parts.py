@@ -38,7 +38,7 @@ class DetectorConfig:
 
 def load_detector(model: ModelFolder, dtype: DTypeLike) -> tuple[Detr, DetectorConfig]:
     part = part_of(model, "detector", "detr")
-    return import_detr(_trunk_tensors(part), dtype=dtype), parse_config(DetectorConfig, part.config)
+    return import_detr(trunk_tensors(part), dtype=dtype), parse_config(DetectorConfig, part.config)
 
 
 def load_crop_network(model: ModelFolder, dtype: DTypeLike) -> CropNetwork:
@@ -46,7 +46,7 @@ def load_crop_network(model: ModelFolder, dtype: DTypeLike) -> CropNetwork:
     config = parse_config(CropNetworkConfig, part.config)
     network = nnx.eval_shape(lambda: CropNetwork(config, dtype=dtype, rngs=nnx.Rngs(0)))
     fill(network, part.tensors, what="weights.safetensors", only=nnx.Param)
-    import_dinov2(network.trunk, _trunk_tensors(part))
+    import_dinov2(network.trunk, trunk_tensors(part))
     for _, layer in list(nnx.iter_modules(network)):
         if isinstance(layer, LowRankDense):
             layer.merge()
@@ -91,7 +91,7 @@ def part_of(model: ModelFolder, name: str, *architectures: str) -> Part:
     return part
 
 
-def _trunk_tensors(part: Part) -> dict:
+def trunk_tensors(part: Part) -> dict:
     if part.trunk is None:
         raise Mp3dError(f"model.json names no trunk for {part.architecture}. Export it again.")
     return read_trunk(part.trunk)

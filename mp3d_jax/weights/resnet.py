@@ -21,7 +21,7 @@ _BATCH_NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "runni
 
 def import_imagenet(trunk: ResNet, config: ResNetConfig, source: str) -> None:
     """Fill `trunk` from a classifier: timm's on the hub, or a .safetensors or .pth file."""
-    tensors = without_batch_counts(_read_classifier(source))
+    tensors = without_batch_counts(read_classifier(source))
     for name in ("fc.weight", "fc.bias"):
         tensors.pop(name, None)
     fill(trunk, fold_batch_norms(rename(tensors, resnet_rows(config), what=source)), what=source)
@@ -63,7 +63,7 @@ def fold_batch_norms(renamed: Tensors, epsilon: float = 1e-5) -> dict[str, np.nd
     return folded
 
 
-def _read_classifier(source: str) -> Tensors:
+def read_classifier(source: str) -> Tensors:
     if source in _KNOWN_SHA256:
         return read_trunk(Trunk(source, _KNOWN_SHA256[source]))
     path = Path(source)

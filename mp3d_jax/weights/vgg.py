@@ -1,7 +1,7 @@
 """VGG weights under the names that torchvision and timm share."""
 
 from mp3d_jax.models.backbones.vgg import Vgg
-from mp3d_jax.weights.resnet import _read_classifier
+from mp3d_jax.weights.resnet import read_classifier
 from mp3d_jax.weights.tables import CONV, Row, fill, rename
 
 
@@ -16,5 +16,5 @@ def import_vgg(trunk: Vgg, source: str) -> None:
             Row(f"{theirs}.bias", f"convs.{i}.bias"),
         ]
     used = {row.source for row in rows}
-    tensors = {name: x for name, x in _read_classifier(source).items() if name in used}
+    tensors = {name: x for name, x in read_classifier(source).items() if name in used}
     fill(trunk, rename(tensors, rows, what=source), what=source)

@@ -27,7 +27,7 @@ class Hourglass(nnx.Module):
     def __call__(self, x: FeatureMap) -> FeatureMap:
         x = self.before(x)
         if not self.innermost:
-            coarse = self.up(self.inner(self.down(_fold(x))))
+            coarse = self.up(self.inner(self.down(fold(x))))
             x += unfold(coarse)[:, : x.shape[1], : x.shape[2]]
         return self.after(x)
 
@@ -42,7 +42,7 @@ def unfold(x: FeatureMap) -> Float[Array, "batch 2*height 2*width channel//4"]:
     )
 
 
-def _fold(x: FeatureMap) -> Float[Array, "batch (height+1)//2 (width+1)//2 4*channel"]:
+def fold(x: FeatureMap) -> Float[Array, "batch (height+1)//2 (width+1)//2 4*channel"]:
     x = jnp.pad(x, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0)))
     batch, height, width, _ = x.shape
     cells = x.reshape(batch, height // 2, 2, width // 2, -1).swapaxes(2, 3)

@@ -14,7 +14,7 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.backbones.dinov2 import Dinov2, Dinov2Config, patches
 from mp3d_jax.models.backbones.vgg import Vgg, VggConfig
 from mp3d_jax.models.convolution import clear_padding
-from mp3d_jax.models.keypoints.hourglass import FeatureMap, Hourglass, _fold, unfold
+from mp3d_jax.models.keypoints.hourglass import FeatureMap, Hourglass, fold, unfold
 from mp3d_jax.models.layers import Dense, normalise_rgb, standardise
 from mp3d_jax.models.mubynet.trees import MP3D_TREE, Tree
 from mp3d_jax.models.mubynet.volume import Volume
@@ -102,7 +102,7 @@ class Encoder(nnx.Module):
             fused = _LOGIT_GAIN * raw_2d + _PRIOR_LOGIT if logistic else raw_2d
             heat = jax.nn.sigmoid(fused) if logistic else fused
             known = [normal, 4 * jax.lax.stop_gradient(heat), *earlier_3d]
-            raw_3d += unfold(volume(_fold(jnp.concatenate(known, axis=-1))))
+            raw_3d += unfold(volume(fold(jnp.concatenate(known, axis=-1))))
             earlier_2d, earlier_3d = [normal, 4 * heat], [raw_3d]
         tree = self.config.tree
         poses_m = _OUTPUT_M * raw_3d[..., 1:].reshape(*heat.shape[:-1], -1, 3)
