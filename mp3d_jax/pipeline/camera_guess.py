@@ -26,7 +26,7 @@ class CameraGuesser:
         self._guess = compiled(network, "symmetric")
 
     def __call__(self, shots: Sequence[Shot]) -> list[Shot]:
-        """With `up`, and with an estimated focal length in place of an assumed one."""
+        """With `up`, and for labelled joints with an estimated focal length for an assumed one."""
         samples = [(i, sample) for i, shot in enumerate(shots) for sample in self._samples(shot)]
         guesses: list[list[tuple]] = [[] for _ in shots]
         for start in range(0, len(samples), _CHUNK):
@@ -46,7 +46,7 @@ class CameraGuesser:
         weight = people.confidence * ~stray_joints(people, self._skeleton)
         side_px, ids = max(camera.width, camera.height), np.concatenate(shot.ids)
         xy = (people.xy_px - (camera.cx, camera.cy)) * (1, camera.fx / camera.fy) / side_px
-        focal = 0.0 if camera.focal_source == "assumed" else camera.fx / side_px
+        focal = 0.0 if _asks_for_focal(shot) else camera.fx / side_px
 
         telling = np.flatnonzero(np.sum(weight > 0, axis=-1) >= _FEWEST_JOINTS)
         by_person = telling[np.argsort(ids[telling], kind="stable")]
@@ -63,13 +63,22 @@ class CameraGuesser:
             )
 
 
+def _asks_for_focal(shot: Shot) -> bool:
+    """Only of labels, whose confidences are 0 or 1.
+
+    From a detector's joints the network's lens comes out much too long, and worse than no guess.
+    """
+    labels = all(np.isin(frame.confidence, (0, 1)).all() for frame in shot.frames)
+    return labels and shot.camera.focal_source == "assumed"
+
+
 def _told(shot: Shot, guesses: list[tuple]) -> Shot:
     if not guesses:
         return shot
     # The samples show the same people, so their errors are shared and the bars do not shrink.
     log_focal, log_sd, up, up_sd, _ = (np.mean(x, 0, float) for x in zip(*guesses, strict=True))
     camera = shot.camera
-    if camera.focal_source == "assumed":
+    if _asks_for_focal(shot):
         f = float(np.exp(log_focal)) * max(camera.width, camera.height)
         sd = f * float(log_sd)
         camera = dataclasses.replace(camera, fx=f, fy=f, focal_sd=sd, focal_source="estimated")

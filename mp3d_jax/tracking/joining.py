@@ -7,6 +7,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from mp3d_jax.tracking.colours import colour_cost, typical_colours
+from mp3d_jax.tracking.holes import with_holes_filled
 from mp3d_jax.tracking.track import NEWCOMER_COST, People, Track
 
 _ABSENCE_S = 0.25
@@ -52,6 +53,7 @@ def rejoined(
             copies = np.stack([piece[ours], later[theirs]])
             copies = copies[:, people.size_px[copies[1]] > people.size_px[copies[0]]]
             labels[copies] = labels[copies[::-1]]
+    labels = with_holes_filled(labels, frames, times, people)
     _, firsts, labels = np.unique(labels, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(firsts))[labels]
 

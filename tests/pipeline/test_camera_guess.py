@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from mp3d_jax.estimator import Estimator
 from mp3d_jax.geometry.cameras import focal_from_fov
+from mp3d_jax.weights.folder import ModelFolder, read_folder
 from tests.fixtures.people import in_camera, keypoint_file
 
 
@@ -34,3 +36,14 @@ def test_a_clip_tells_a_wide_lens_from_a_long_one(estimator, tmp_path, fov_deg):
     assert camera.focal_source == "estimated"
     assert error < 0.5 * abs(np.log(focal_from_fov(60.0, 1280, 720) / focal))
     assert error < 3 * camera.focal_sd / camera.fx
+
+
+def test_a_detectors_joints_start_from_the_assumed_lens(estimator, tmp_path):
+    keypoints, _ = filmed(95.0, frames=1)
+    for person in keypoints["annotations"]:
+        person["keypoints"][2::3] = [0.8] * 22
+    (tmp_path / "k.json").write_text(json.dumps(keypoints))
+    model = read_folder("default")
+    without = ModelFolder(model.kind, {"lifter": model.parts["lifter"]})
+    ours, plain = (e.lift(tmp_path / "k.json") for e in (estimator, Estimator(without, 1)))
+    assert ours.frames[0].camera == plain.frames[0].camera
