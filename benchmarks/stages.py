@@ -75,7 +75,7 @@ def main(annotations: Path, images: Path, mupots: Path, /, model: str = "default
     for look in ("never", "hinted", "always"):
         finder = BoxFinder(detector, dataclasses.replace(config, closer_look=look), 1)
         print(f"  in 3×3 mosaics, closer look {look}: {recall(finder, list(mosaics(some))):.0%}")
-    print(f"PCK_abs of true poses at the standard size, placed: {placed_truth(mupots):.1f}")
+    print(f"PCK_abs of true poses at MuPoTS's universal size, placed: {placed_truth(mupots):.1f}")
 
 
 def recall(find: BoxFinder, photos: Sequence[Photo]) -> float:

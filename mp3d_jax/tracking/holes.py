@@ -22,15 +22,16 @@ def with_holes_filled(
     people: People,
 ) -> Int[np.ndarray, " person"]:
     """The arguments hold every detection of a shot, in order of time."""
-    ids, first, last = ids.copy(), np.full(ids.max() + 1, np.inf), np.zeros(ids.max() + 1)
-    np.minimum.at(first, ids, times)
-    np.maximum.at(last, ids, times)
-    brief = last - first <= _BRIEF_S
-    for i in np.flatnonzero(brief[ids]):
+    ids, brief = ids.copy(), np.zeros(len(ids), bool)
+    order = np.argsort(ids, kind="stable")
+    breaks = (np.diff(ids[order]) != 0) | (np.diff(times[order]) > 2 * _NEARBY_S)
+    for run in np.split(order, np.flatnonzero(breaks) + 1):
+        brief[run] = np.ptp(times[run]) <= _BRIEF_S
+    for i in np.flatnonzero(brief):
         near = np.arange(*np.searchsorted(times, times[i] + np.array([-1, 1]) * _NEARBY_S))
         before, now, after = (ids[near[np.sign(frames[near] - frames[i]) == s]] for s in (-1, 0, 1))
         hosts = np.setdiff1d(np.intersect1d(before, after), now)
-        near = near[np.isin(ids[near], hosts[~brief[hosts]])]
+        near = near[np.isin(ids[near], hosts) & ~brief[near]]
         apart = [_apart(people, i, j) for j in near]
         if apart and min(apart) < _SAME_JOINTS:
             ids[i] = ids[near[np.argmin(apart)]]
