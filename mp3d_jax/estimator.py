@@ -16,7 +16,7 @@ from mp3d_jax.io.files import read_json
 from mp3d_jax.io.keypoints import KeypointImage, parse_keypoints
 from mp3d_jax.io.media import as_rgb, read_media
 from mp3d_jax.io.poses_json import is_scene, parse_scene
-from mp3d_jax.io.results import shots_of
+from mp3d_jax.io.shots import shots_of
 from mp3d_jax.io.spool import Spool
 from mp3d_jax.pipeline.assembly import assemble
 from mp3d_jax.pipeline.bottom_up import BottomUp

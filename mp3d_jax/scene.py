@@ -23,6 +23,8 @@ class Camera:
     focal_source: FocalSource
     focal_sd: float
     """Standard deviation of the focal length, in pixels."""
+    distortion: tuple[float, ...] = dataclasses.field(default=(), kw_only=True)
+    """OpenCV's k1, k2, p1, p2, k3 and so on, from a calibration. Empty for a pinhole."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -109,6 +111,8 @@ class Frame:
     """None where nobody was seen to stand on one."""
     still: bool = dataclasses.field(default=False, kw_only=True)
     """Whether the background shows that the camera stood still through the shot."""
+    image_id: int | str | None = dataclasses.field(default=None, kw_only=True)
+    """Its id in the COCO file that gave its keypoints or boxes."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,0 +1,38 @@
+"""Names for output files."""
+
+import contextlib
+import os
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+
+_MAX_STEM_BYTES = 200
+
+
+class Names:
+    """Output paths that differ from each other and from every input."""
+
+    def __init__(self, folder: Path, sources: Iterable[str]) -> None:
+        self._folder = folder
+        self._taken = set(map(identity, sources))
+        self._uses: dict[str, int] = {}
+
+    def claim(self, source: str, extension: str) -> Path:
+        # Keypoint files name images with either kind of slash, and with any characters.
+        stem = PureWindowsPath(source).stem.lstrip(".")
+        stem = "".join(c if c.isprintable() and c not in '<>:"|?*' else "_" for c in stem)
+        stem = stem.encode()[:_MAX_STEM_BYTES].decode(errors="ignore") or "image"
+        name = f"{stem}.{extension}"
+        while True:
+            self._uses[name] = use = self._uses.get(name, 0) + 1
+            path = self._folder / f"{stem}{f'-{use}' if use > 1 else ''}.poses.{extension}"
+            if (identity := identity(path)) not in self._taken:
+                self._taken.add(identity)
+                return path
+
+
+def identity(path: str | os.PathLike[str]) -> str:
+    """Equal for paths that are one file on any common file system."""
+    with contextlib.suppress(ValueError):  # A source need not be a possible path.
+        path = os.path.realpath(path)
+    return unicodedata.normalize("NFC", os.fspath(path)).casefold()
