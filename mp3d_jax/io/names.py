@@ -26,8 +26,8 @@ class Names:
         while True:
             self._uses[name] = use = self._uses.get(name, 0) + 1
             path = self._folder / f"{stem}{f'-{use}' if use > 1 else ''}.poses.{extension}"
-            if (identity := identity(path)) not in self._taken:
-                self._taken.add(identity)
+            if (key := identity(path)) not in self._taken:
+                self._taken.add(key)
                 return path
 
 
