@@ -15,6 +15,7 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.io.files import file_error, reading
 from mp3d_jax.io.photos import PHOTO_SUFFIXES, read_photo
 from mp3d_jax.io.pixels import as_rgb
+from mp3d_jax.io.span import WHOLE, Span
 from mp3d_jax.io.video import VIDEO_SUFFIXES, count_frames, is_video, read_video
 
 __all__ = ["Picture", "as_rgb", "count_pictures", "read_media"]
@@ -42,6 +43,7 @@ def read_media(
     *,
     sequence: bool = False,
     on_error: Callable[[Mp3dError], None] | None = None,
+    span: Span = WHOLE,
 ) -> Iterator[Picture]:
     """Decode the inputs in order, one picture at a time.
 
@@ -52,20 +54,22 @@ def read_media(
     for shot, sources in enumerate(_shots(inputs, sequence, report)):
         if is_video(sources[0]):
             with _reported(report):
-                yield from _video_shot(sources[0], shot)
+                yield from _video_shot(sources[0], shot, span)
         else:
-            yield from _photo_shot(sources, shot, report)
+            yield from _photo_shot(sources, shot, span.stride, report)
 
 
-def count_pictures(inputs: Sequence[str | os.PathLike[str]]) -> int | None:
+def count_pictures(
+    inputs: Sequence[str | os.PathLike[str]], span: Span = WHOLE, *, sequence: bool = False
+) -> int | None:
     """Roughly how many pictures `read_media` yields; None if a video does not say."""
     total = 0
-    for (source,) in _shots(inputs, False, lambda error: None):
+    for sources in _shots(inputs, sequence, lambda error: None):
         with contextlib.suppress(Mp3dError):
-            count = count_frames(source) if is_video(source) else 1
+            count = count_frames(sources[0]) if is_video(sources[0]) else len(sources)
             if count is None:
                 return None
-            total += count
+            total += -(-count // span.stride)
     return total
 
 
@@ -113,9 +117,9 @@ def _natural_key(source: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], source
 
 
-def _photo_shot(sources: list[str], shot: int, report: _Report) -> Iterator[Picture]:
+def _photo_shot(sources: list[str], shot: int, stride: int, report: _Report) -> Iterator[Picture]:
     shape = None
-    for index, source in enumerate(sources):
+    for index, source in itertools.islice(enumerate(sources), 0, None, stride):
         with _reported(report):
             pixels, focal_px = read_photo(source)
             shape = shape or pixels.shape
@@ -125,9 +129,10 @@ def _photo_shot(sources: list[str], shot: int, report: _Report) -> Iterator[Pict
             yield Picture(source, index, None, pixels, focal_px, shot)
 
 
-def _video_shot(source: str, shot: int) -> Iterator[Picture]:
-    shape = None
-    for index, (time_s, pixels) in enumerate(read_video(source)):
+def _video_shot(source: str, shot: int, span: Span) -> Iterator[Picture]:
+    shape, (start_s, end_s) = None, span.bounds_s
+    frames = (f for f in enumerate(read_video(source)) if start_s <= f[1][0] < end_s)
+    for index, (time_s, pixels) in itertools.islice(frames, 0, None, span.stride):
         shape = shape or pixels.shape
         if pixels.shape != shape:
             problem = f"changes from {_size(shape)} to {_size(pixels.shape)} at frame {index}."
