@@ -1,0 +1,90 @@
+"""Which files a scene's exports are, and what they are called."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.io.exports.bvh import bvh_span, write_bvh
+from mp3d_jax.io.exports.coco import write_coco
+from mp3d_jax.io.exports.csv import write_csv
+from mp3d_jax.io.exports.glb import write_glb
+from mp3d_jax.io.exports.npz import write_npz
+from mp3d_jax.io.exports.rig import require_limbs
+from mp3d_jax.io.exports.takes import Take, takes_of
+from mp3d_jax.io.exports.trc import write_trc
+from mp3d_jax.io.files import file_error
+from mp3d_jax.io.names import Names, identity
+from mp3d_jax.scene import Scene
+
+FORMATS = ("npz", "csv", "coco", "glb", "bvh", "trc")
+_WHOLE_SCENE = {
+    "npz": ("poses.npz", write_npz),
+    "csv": ("poses.csv", write_csv),
+    "coco": ("poses.coco.json", write_coco),
+}
+_IDS_SHOWN = 20
+
+_File = tuple[str, Callable[[Path], None]]
+
+
+def export_scene(
+    scene: Scene,
+    folder: str | os.PathLike[str],
+    formats: Sequence[str],
+    *,
+    people: Sequence[int] | None = None,
+    keep: Iterable[str] = (),
+) -> list[Path]:
+    """Write `formats` into `folder`, of everyone or of the ids in `people`, and list the files.
+
+    If one would replace a frame's source or a path in `keep`, nothing is written. BVH and TRC
+    have a file for each person, and so none where nobody was found.
+    """
+    if unknown := [name for name in formats if name not in FORMATS]:
+        raise Mp3dError(f"There is no export {unknown[0]!r}. Choose from {', '.join(FORMATS)}.")
+    _require_ids(scene, people or ())
+    if {"glb", "bvh"} & set(formats):
+        require_limbs(scene.joints)
+
+    takes, folder = takes_of(scene, people), Path(folder)
+    files: list[_File] = [
+        (name, functools.partial(write, scene.joints, takes))
+        for kind, (name, write) in _WHOLE_SCENE.items()
+        if kind in formats
+    ]
+    # One name for all of a shot's files, so that they match also where sources share a name.
+    names = Names(folder, ())
+    for take in takes:
+        files += _files_of(take, names.claim(take.frames[0].source, "glb").stem, formats)
+
+    inputs = set(map(identity, {*keep, *(frame.source for frame in scene.frames)}))
+    paths = [folder / name for name, _ in files]
+    if lost := [path for path in paths if identity(path) in inputs]:
+        raise file_error(lost[0], "is an input and would be lost. Choose another folder.")
+    for path, (_, write_file) in zip(paths, files, strict=True):
+        write_file(path)
+    return paths
+
+
+def _files_of(take: Take, stem: str, formats: Sequence[str]) -> Iterator[_File]:
+    if "glb" in formats:
+        yield f"{stem}.glb", functools.partial(write_glb, take)
+    for track in take.tracks if "bvh" in formats else ():
+        if (whole := track.whole()).people:
+            start = bvh_span(take, whole).start
+            name = f"{stem}.person_{track.id}{f'.from_{start}' if start else ''}.bvh"
+            yield name, functools.partial(write_bvh, take, whole)
+    for track in take.tracks if "trc" in formats else ():
+        yield f"{stem}.person_{track.id}.trc", functools.partial(write_trc, take, track)
+
+
+def _require_ids(scene: Scene, people: Sequence[int]) -> None:
+    ids = {person.id for frame in scene.frames for person in frame.people}
+    if absent := [wanted for wanted in people if wanted not in ids]:
+        shown = ", ".join(map(str, sorted(ids)[:_IDS_SHOWN])) + " and more" * (
+            len(ids) > _IDS_SHOWN
+        )
+        advice = f"Choose from {shown}." if ids else "Nobody was found at all."
+        raise Mp3dError(f"Nobody has the id {absent[0]}. {advice}")

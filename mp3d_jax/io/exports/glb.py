@@ -1,0 +1,193 @@
+"""A shot as animated binary glTF: the camera, and each person's skeleton and any body."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+from scipy.spatial.transform import Rotation
+
+from mp3d_jax.geometry.skeletons import COCO, LIMBS
+from mp3d_jax.io.exports.gltf import Gltf
+from mp3d_jax.io.exports.posing import motion_of, steady_quaternions
+from mp3d_jax.io.exports.rig import BONES, norm
+from mp3d_jax.io.exports.sticks import stick_figure
+from mp3d_jax.io.exports.takes import Take, Track
+from mp3d_jax.io.exports.world import AXES
+
+_FACE = set(COCO.joints) - set(LIMBS.joints)
+_CONSTANT = 2e-5
+"""In metres, or a quaternion's units. What varies by less needs no animation."""
+_RADIUS_PER_THIGH = 0.07
+
+
+def write_glb(take: Take, path: Path) -> None:
+    film = _Film(take)
+    film.add_camera()
+    for track in take.tracks:
+        if (whole := track.whole()).people:
+            film.add_skeleton(whole)
+        if (dressed := track.where([p.body is not None for p in track.people])).people:
+            film.add_body(dressed)
+    if film.channels:
+        film.gltf.add("animations", name="motion", channels=film.channels, samplers=film.samplers)
+    facts = {"source": take.frames[0].source, "start_s": float(take.times_s[0]), "axes": AXES}
+    film.gltf.save(path, extras=facts)
+
+
+class _Film:
+    def __init__(self, take: Take) -> None:
+        self.gltf, self._take = Gltf(), take
+        self.channels: list[dict] = []
+        self.samplers: list[dict] = []
+        self._times_s = take.times_s - take.times_s[0]
+
+    def add_camera(self) -> None:
+        camera, T = self._take.frames[0].camera, self._take.T_world_camera
+        lens = {name: float(getattr(camera, name)) for name in ("fx", "fy", "cx", "cy")}
+        if not (
+            np.isfinite([*lens.values()]).all() and min(camera.fx, camera.fy, camera.height) > 0
+        ):
+            return
+        perspective = {
+            "yfov": 2 * math.atan(camera.height / 2 / camera.fy),
+            "aspectRatio": camera.width / camera.fx * camera.fy / camera.height,
+            "znear": 0.05,
+        }
+        lens |= {"width": int(camera.width), "height": int(camera.height)}
+        index = self.gltf.add("cameras", type="perspective", perspective=perspective, extras=lens)
+        # A glTF camera has y up and looks along −z.
+        turned = Rotation.from_matrix(T[:, :3, :3] * [1, -1, -1])
+        node = self.gltf.node("camera", camera=index)
+        self._move(node, np.arange(len(T)), translation=T[:, :3, 3], rotation=turned)
+
+    def add_skeleton(self, track: Track) -> None:
+        """The rig, with a leaf for each other joint. Bones stretch, so every joint is exact."""
+        joints_m = self._take.joints_m(track.frames, track.people)
+        motion = motion_of(self._take.joints, joints_m)
+        given = dict(zip(self._take.joints, joints_m.swapaxes(0, 1), strict=True))
+        places = {name: motion.points_m[bone.start] for name, bone in BONES.items()}
+        parents = {name: bone.parent for name, bone in BONES.items()}
+        # The first bone that turns about a joint stands for it.
+        stands_for = {bone.start: name for name, bone in reversed(BONES.items())}
+        for joint, place_m in ({"head_top": motion.points_m["head_top"]} | given).items():
+            if joint not in stands_for or not np.array_equal(place_m, places[stands_for[joint]]):
+                stands_for[joint], places[joint] = joint, place_m
+                parents[joint] = "Head" if joint in {*_FACE, "head_top"} else "Spine1"
+        labels = {name: {"extras": {"joint": j}} for j, name in stands_for.items() if j in given}
+
+        name, nodes, rest_m = f"person_{track.id}", {}, {}
+        top = self._shown_in(name, track.frames)
+        for bone, parent in parents.items():
+            nodes[bone] = self.gltf.node(
+                bone, nodes[parent] if parent else top, **labels.get(bone, {})
+            )
+            offset_m, rest_m[bone] = places[bone], np.zeros(3)
+            if parent:
+                offset_m = motion.R_world[parent].apply(offset_m - places[parent], inverse=True)
+                rest_m[bone] = rest_m[parent] + np.median(offset_m, axis=0)
+            turn = {"rotation": motion.local(bone)} if bone in BONES else {}
+            self._move(nodes[bone], track.frames, translation=offset_m, **turn)
+
+        order = [*nodes]
+        bones = [
+            (order.index(parent), order.index(bone))
+            for bone, parent in parents.items()
+            if parent and parent != "Hips" and (bone in BONES or bone == "head_top")
+        ]
+        pivots_m = np.array([*rest_m.values()])
+        radius_m = _RADIUS_PER_THIGH * norm(motion.tips_m["LeftUpLeg"]).item()
+        figure = stick_figure(pivots_m, bones, radius_m)
+        self._skin(f"{name}_sticks", track, [*nodes.values()], pivots_m, *figure)
+
+    def add_body(self, track: Track) -> None:
+        """A person keeps one shape through a shot, so one mesh at rest serves every frame."""
+        bodies = [person.body for person in track.people if person.body]
+        model: Any = bodies[0].model
+        poses = np.array([body.pose for body in bodies], float)
+        scales = np.array([[body.scale] * 3 for body in bodies])
+        pivots_m = np.asarray(model.rig.rest(bodies[0].shape), float)[: len(model.bones)]
+        T = self._take.T_world_camera[track.frames]
+        R_world_camera = Rotation.from_matrix(T[:, :3, :3])
+        roots_m = scales * pivots_m[0] + [body.translation for body in bodies]
+
+        name, nodes = f"person_{track.id}_body", list[int]()
+        top = self._shown_in(name, track.frames)
+        for i, (bone, parent) in enumerate(zip(model.bones, model.rig.parents, strict=True)):
+            nodes.append(self.gltf.node(bone, nodes[parent] if i else top))
+            turn = Rotation.from_rotvec(poses[:, i])
+            if i:
+                offset_m = (pivots_m[i] - pivots_m[parent])[None]
+                self._move(nodes[i], track.frames, translation=offset_m, rotation=turn)
+            else:
+                place_m, turn = R_world_camera.apply(roots_m) + T[:, :3, 3], R_world_camera * turn
+                self._move(nodes[i], track.frames, translation=place_m, rotation=turn, scale=scales)
+        at_rest = dataclasses.replace(
+            bodies[0], pose=np.zeros_like(bodies[0].pose), scale=1.0, translation=np.zeros(3)
+        )
+        surface = at_rest.vertices, at_rest.faces, np.asarray(model.weights)
+        self._skin(f"{name}_mesh", track, nodes, pivots_m, *surface)
+
+    def _shown_in(self, name: str, frames: Int[np.ndarray, " row"]) -> int:
+        """A node that shrinks to nothing in the other frames, as glTF cannot hide one."""
+        node, last = self.gltf.node(name), len(self._times_s) - 1
+        starts, ends = np.setdiff1d(frames, frames + 1), np.setdiff1d(frames + 1, frames)
+        changes = np.sort(np.r_[starts[starts > 0], ends[ends <= last]])
+        if len(changes):
+            # Halfway between frames, where no player's rounding of time matters.
+            times_s = np.r_[0, (self._times_s[changes - 1] + self._times_s[changes]) / 2]
+            shown = np.isin(np.r_[0, changes, last], frames)
+            scales = np.outer(shown, np.ones(3))
+            self._animate(node, "scale", np.r_[times_s, self._times_s[last]], scales, "STEP")
+        return node
+
+    def _move(self, node: int, frames: Int[np.ndarray, " row"], **paths: Any) -> None:
+        """The first value is also the node's own, for a photo or a viewer that plays nothing."""
+        for path, values in paths.items():
+            values = steady_quaternions(values) if path == "rotation" else values
+            self.gltf.lists["nodes"][node][path] = values[0].tolist()
+            if np.ptp(values, axis=0).max() > _CONSTANT:
+                self._animate(node, path, self._times_s[frames], values, "LINEAR")
+
+    def _animate(
+        self,
+        node: int,
+        path: str,
+        times_s: Float[np.ndarray, " key"],
+        values: Float[np.ndarray, "key _axis"],
+        interpolation: str,
+    ) -> None:
+        self.channels.append(
+            {"sampler": len(self.samplers), "target": {"node": node, "path": path}}
+        )
+        keys = {"input": self.gltf.array(times_s), "output": self.gltf.array(values)}
+        self.samplers.append(keys | {"interpolation": interpolation})
+
+    def _skin(
+        self,
+        name: str,
+        track: Track,
+        nodes: Sequence[int],
+        pivots_m: Float[np.ndarray, "node 3"],
+        vertices: Float[np.ndarray, "vertex 3"],
+        faces: Int[np.ndarray, "face 3"],
+        weights: Float[np.ndarray, "vertex node"],
+    ) -> None:
+        # The largest weights come first, for viewers that read only one set of four.
+        sets = math.ceil(np.count_nonzero(weights, axis=1).max() / 4)
+        joints = np.argsort(-weights, axis=1)[:, : 4 * sets]
+        shares = np.take_along_axis(weights, joints, axis=1).astype(float)
+        shares /= shares.sum(axis=1, keepdims=True)
+        attributes = {
+            f"{kind}_{i}": four
+            for kind, values in (("JOINTS", joints * (shares > 0)), ("WEIGHTS", shares))
+            for i, four in enumerate(np.hsplit(values, sets))
+        }
+        unbind = np.tile(np.eye(4), (len(nodes), 1, 1))
+        unbind[:, 3, :3] = -pivots_m  # Column-major.
+        skin = self.gltf.add("skins", joints=nodes, inverseBindMatrices=self.gltf.array(unbind))
+        mesh = self.gltf.mesh(name, track.people[0], vertices, faces, **attributes)
+        self.gltf.node(name, mesh=mesh, skin=skin)

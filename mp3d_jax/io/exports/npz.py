@@ -1,0 +1,49 @@
+"""Plain arrays: some with an entry for each frame, and some with a row for each sighting."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.io.exports.takes import Take
+from mp3d_jax.io.exports.world import AXES
+from mp3d_jax.io.files import replacing
+
+
+def write_npz(joints: tuple[str, ...], takes: Sequence[Take], path: Path) -> None:
+    frames = [frame for take in takes for frame in take.frames]
+    people = [person for frame in frames for person in frame.people]
+    cameras, count = [frame.camera for frame in frames], len(joints)
+    whole = Take(joints, frames, _stack([T for t in takes for T in t.T_world_camera], 4, 4))
+    places = np.repeat(np.arange(len(frames)), np.array([len(f.people) for f in frames], int))
+    arrays: dict[str, Any] = {
+        "units": "metres, seconds and pixels",
+        "axes_camera": "x right, y down, z forward",
+        "axes_world": AXES,
+        "joints": np.array(joints, str),
+        "bones": np.array(Skeleton(joints).bones, int).reshape(-1, 2),
+        "source": np.array([frame.source for frame in frames], str),
+        "shot": np.array([i for i, take in enumerate(takes) for _ in take.frames], int),
+        "index": np.array([frame.index for frame in frames], int),
+        "time": _stack([frame.time for frame in frames]),
+        "image_size": np.array([(c.width, c.height) for c in cameras], int).reshape(-1, 2),
+        "intrinsics": _stack([(c.fx, c.fy, c.cx, c.cy) for c in cameras], 4),
+        "floor_found": np.array([frame.floor is not None for frame in frames], bool),
+        "world_from_camera": whole.T_world_camera,
+        "frame": places,
+        "id": np.array([person.id for person in people], int),
+        "joints_world": whole.joints_m(places, people),
+    }
+    shapes = {"joints_camera": (count, 3), "joints_image": (count, 2), "confidence": (count,)}
+    for name in (*shapes, "box", "score", "depth_sd", "height"):
+        shape = (4,) if name == "box" else shapes.get(name, ())
+        arrays[name] = _stack([getattr(person, name) for person in people], *shape)
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def _stack(rows: list, *shape: int) -> np.ndarray:
+    """With NaN for None, and of the right shape also when there is no row."""
+    return np.array(rows, float).reshape(len(rows), *shape)
