@@ -1,0 +1,103 @@
+// Reads the records that records.py wrote. A frame is unpacked only when it is asked for.
+"use strict";
+
+function unpack(base64, Type = Float32Array) {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let i = 0; i < text.length; i++) bytes[i] = text.charCodeAt(i);
+  return new Type(bytes.buffer);
+}
+
+function unpackPoints(base64, Vector, size) {
+  const flat = unpack(base64);
+  return Array.from({ length: flat.length / size }, (_, i) => new Vector().fromArray(flat, i * size));
+}
+
+const parse = (element) => JSON.parse(element.textContent);
+const byId = (id) => document.getElementById(id);
+const isKnown = (point) => Number.isFinite(point.lengthSq());
+
+function readPerson(record) {
+  const joints = unpackPoints(record.joints, THREE.Vector3, 3);
+  const known = joints.filter(isKnown);
+  const centre = known.reduce((sum, joint) => sum.add(joint), new THREE.Vector3());
+  centre.divideScalar(known.length);
+  const distance = centre.length();
+  return {
+    ...record,
+    joints,
+    centre,
+    distance,
+    // An error in depth moves a person along their line of sight.
+    distanceSd: ((record.depthSd ?? NaN) / Math.max(centre.z, 1e-3)) * distance,
+    pixels: unpackPoints(record.pixels, THREE.Vector2, 2),
+    seen: unpack(record.seen, Uint8Array),
+  };
+}
+
+class Shot {
+  constructor(record) {
+    Object.assign(this, record);
+    this.camera.rays = unpackPoints(record.camera.rays, THREE.Vector2, 2);
+    this.area = new THREE.Box2(
+      ...[record.low, record.high].map((corner) => new THREE.Vector2(...unpack(corner))),
+    );
+    this.elements = { frame: [], image: [] };
+  }
+
+  get length() {
+    return this.elements.frame.length;
+  }
+
+  frame(position) {
+    const record = parse(this.elements.frame[position]);
+    const toWorld = new THREE.Matrix4().fromArray(unpack(record.toWorld));
+    const people = record.people.map(readPerson);
+    for (const person of people) {
+      person.world = person.joints.map((joint) => joint.clone().applyMatrix4(toWorld));
+      person.worldCentre = person.centre.clone().applyMatrix4(toWorld);
+    }
+    const eye = new THREE.Vector3().setFromMatrixPosition(toWorld);
+    return { ...record, position, people, toWorld, eye };
+  }
+
+  /** Everyone but far outliers, in frames from all through the shot. Views are fitted to them. */
+  sample() {
+    const count = Math.min(this.length, 40);
+    const step = (this.length - 1) / Math.max(count - 1, 1);
+    return Array.from({ length: count }, (_, i) => this.frame(Math.round(i * step)))
+      .flatMap((frame) => frame.people)
+      .filter((person) => isKnown(person.centre) && this.area.containsPoint(person.worldCentre));
+  }
+
+  /** Resolves to null where there is none, or the browser cannot decode it. */
+  async image(position) {
+    const { webp } = parse(this.elements.image[position]);
+    if (!webp) return null;
+    const blob = new Blob([unpack(webp, Uint8Array)], { type: "image/webp" });
+    return createImageBitmap(blob).catch(() => null);
+  }
+}
+
+function readSkeleton({ joints, bones, faint }) {
+  const torso = ["left_shoulder", "right_shoulder", "right_hip", "left_hip"];
+  return {
+    bones,
+    faint,
+    shades: joints.map((name) => Number(name.startsWith("left_"))),
+    widths: joints.map((name) => (/(nose|_eye|_ear)$/.test(name) ? 0.45 : 1)),
+    torso: torso.every((name) => joints.includes(name)) ? torso.map((name) => joints.indexOf(name)) : [],
+  };
+}
+
+function readScene() {
+  const scene = { models: [], shots: [] };
+  for (const element of document.querySelectorAll("script[data-kind]")) {
+    const { kind } = element.dataset;
+    if (kind === "skeleton") scene.skeleton = readSkeleton(parse(element));
+    else if (kind === "model") scene.models.push(parse(element));
+    else if (kind === "shot") scene.shots.push(new Shot(parse(element)));
+    else scene.shots.at(-1).elements[kind].push(element);
+  }
+  return scene;
+}

@@ -1,0 +1,151 @@
+// The 3D view. It puts the parts together, and draws only when something has changed.
+"use strict";
+
+class Space {
+  /** Null without WebGL. */
+  static create(scene, choose) {
+    const context = byId("space").getContext("webgl2", { antialias: true });
+    return context && new Space(context, scene, choose);
+  }
+
+  constructor(context, scene, choose) {
+    const { canvas } = context;
+    this.canvas = canvas;
+    this.renderer = new THREE.WebGLRenderer({ canvas, context });
+    this.renderer.setClearColor("#191c25");
+    this.viewpoint = new Viewpoint(canvas, () => this.invalidate(), () => this.grabbed());
+    this.parts = { figures: new Figures(scene), ground: new Ground(), frustum: new Frustum() };
+    // The lamp rides above and to the left of the viewer, so no side of anyone is dark.
+    const { camera } = this.viewpoint;
+    const lamp = new THREE.DirectionalLight("#ffffff", 2.1);
+    lamp.position.set(-0.5, 0.8, 1);
+    camera.add(lamp, lamp.target);
+    const sky = new THREE.HemisphereLight("#ffffff", "#555a6b", 1.25);
+    sky.position.set(0, 0, 1);
+    this.world = new THREE.Scene().add(camera, sky, ...Object.values(this.parts));
+
+    this.marks = [];
+    this.preset = this.view = "overview";
+    let pressed;
+    canvas.addEventListener("pointerdown", (event) => (pressed = event));
+    canvas.addEventListener("click", (event) => {
+      if (pressed && Math.hypot(event.x - pressed.x, event.y - pressed.y) < 4) choose(idAt(this.marks, event));
+    });
+    canvas.addEventListener("webglcontextrestored", () => this.invalidate());
+  }
+
+  get room() {
+    return new THREE.Vector2(this.canvas.clientWidth || 1, this.canvas.clientHeight || 1);
+  }
+
+  open(shot, sample) {
+    this.sample = sample;
+    this.focus = new THREE.Vector3(...shot.area.getCenter(new THREE.Vector2()), 1);
+    this.parts.frustum.open(shot);
+    this.view = this.preset;
+    this.viewpoint.stop();
+  }
+
+  draw(state) {
+    this.state = state;
+    // A chosen person is not followed, since the floor would then seem to slide.
+    if (this.view === this.preset && !this.viewpoint.gliding) this.viewpoint.pose = this.poseOf(this.view);
+    this.stale = true;
+    this.render();
+  }
+
+  look(preset) {
+    this.preset = this.view = preset;
+    this.viewpoint.glide(() => this.poseOf(preset));
+  }
+
+  /** Goes to a person, or with none, back from one. The view through the camera stays. */
+  visit(person) {
+    if (person && isKnown(person.centre) && this.view !== "camera") {
+      const { world, worldCentre } = person;
+      const around = [-1.3, 1.2].map((z) => worldCentre.clone().setZ(worldCentre.z + z));
+      const azimuth = ANGLES.person.azimuth - radToDeg(Math.atan2(worldCentre.x, worldCentre.y));
+      const points = [...world.filter(isKnown), ...around];
+      this.view = "person";
+      this.viewpoint.glide(() => fittedPose({ ...ANGLES.person, azimuth }, points, worldCentre, this.room));
+    } else if (this.view === "person") {
+      this.look(this.preset);
+    }
+  }
+
+  grabbed() {
+    if (this.view !== "person") this.view = null;
+    byId("hint").hidden = true;
+  }
+
+  poseOf(preset) {
+    const { shot } = this.state;
+    const { room } = this;
+    if (preset === "camera") return cameraPose(this.state, this.focus, room);
+    const key = `${preset} ${room.x} ${room.y}`;
+    if (this.fitted?.key !== key || this.fitted.shot !== shot) {
+      const angles = { ...ANGLES[preset] };
+      const size = shot.area.clone().expandByPoint(new THREE.Vector2()).getSize(new THREE.Vector2());
+      if (preset === "above" && size.y > size.x && room.x > 1.25 * room.y) angles.azimuth = 90;
+      this.fitted = { key, shot, pose: fittedPose(angles, this.landmarks(preset), this.focus, room) };
+    }
+    return this.fitted.pose;
+  }
+
+  /** What a preset must show. The overview leaves out a camera so far off that people are specks. */
+  landmarks(preset) {
+    const { area } = this.state.shot;
+    const { eye, toWorld } = this.state.shot.frame(0);
+    const points = this.sample.flatMap((person) => [
+      ...person.world,
+      onFloor(person.worldCentre),
+      ...(preset === "overview" ? [] : intervalOf(person, eye)),
+    ]);
+    if (!points.length) points.push(...[area.min, area.max].map(({ x, y }) => new THREE.Vector3(x, y, 0)));
+    if (preset !== "overview" || area.min.y < 8 + area.getSize(new THREE.Vector2()).length()) {
+      points.push(eye, ...this.parts.frustum.corners.map((corner) => corner.clone().applyMatrix4(toWorld)));
+    }
+    return points.filter(isKnown);
+  }
+
+  invalidate() {
+    this.request ??= requestAnimationFrame(() => this.render());
+  }
+
+  render() {
+    cancelAnimationFrame(this.request);
+    this.request = null;
+    if (!this.state) return;
+    const { camera, gliding, pose } = this.viewpoint;
+    const throughCamera = this.view === "camera" && !gliding;
+    if (this.stale || throughCamera !== this.throughCamera) {
+      for (const part of Object.values(this.parts)) part.update(this.state, throughCamera);
+    }
+    Object.assign(this, { stale: false, throughCamera });
+    this.parts.frustum.seenFrom(camera.position);
+
+    const { room } = this;
+    const near = Math.min(pose.distance / 50, throughCamera ? this.parts.frustum.depth / 2 : Infinity);
+    Object.assign(camera, { aspect: room.x / room.y, near, far: 1000 + 10 * pose.distance });
+    camera.updateProjectionMatrix();
+    if (!this.renderer.getSize(new THREE.Vector2()).equals(room) || this.ratio !== devicePixelRatio) {
+      this.ratio = devicePixelRatio;
+      this.renderer.setDrawingBufferSize(...room, Math.min(devicePixelRatio, 2));
+    }
+    this.renderer.render(this.world, camera);
+    this.annotate(room);
+  }
+
+  annotate(room) {
+    const toScreen = (point) => {
+      const { x, y, z } = point.clone().project(this.viewpoint.camera);
+      return new THREE.Vector2(1 + x, 1 - y).multiply(room).multiplyScalar(Math.abs(z) < 1 ? 0.5 : NaN);
+    };
+    const { frame, layers } = this.state;
+    const context = cleared(byId("space-tags"));
+    this.marks = frame.people.map((person) => ({ person, points: person.world.map(toScreen) }));
+    if (layers.floor && !this.throughCamera) this.parts.ground.drawScale(context, toScreen);
+    if (layers.labels) drawTags(context, this.marks, this.state);
+    for (const button of byId("views").children) button.setAttribute("aria-pressed", button.value === this.view);
+  }
+}
