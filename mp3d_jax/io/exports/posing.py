@@ -25,7 +25,7 @@ class _Limb:
     bends_to: _Direction
     midway: _Direction
     """The upper bone swings by way of this. That is smooth but opposite it, where no limb goes."""
-    twists_deg: tuple[float, float]
+    twists_deg: tuple[int, int]
     """The range of the upper bone's twist."""
 
 
