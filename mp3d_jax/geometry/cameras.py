@@ -1,5 +1,6 @@
 """Pinhole cameras in OpenCV's axes: x right, y down, z forward."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 
@@ -7,6 +8,8 @@ import flax.struct
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
+
+from mp3d_jax.geometry.distortion import bent_xy
 
 ASSUMED_FOV_DEG = 60.0
 """The field of view when nothing says otherwise, as in HG-RCNN."""
@@ -31,6 +34,25 @@ class Pinhole:
         return rays * jnp.expand_dims(self.focal_px, -2) + jnp.expand_dims(self.centre_px, -2)
 
 
+@dataclasses.dataclass(frozen=True)
+class Calibration:
+    """A measured camera, in pixels of the images that it was measured on."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    distortion: tuple[float, ...] = ()
+    """As in `Pinhole`. Empty if there is none."""
+    size_px: tuple[int, int] | None = None
+    """The width and height of those images, if known."""
+
+
+def off_centre(cx: float, cy: float, width: int, height: int) -> bool:
+    """Whether a principal point lies further from the middle than that of an uncropped image."""
+    return max(abs(cx / width - 0.5), abs(cy / height - 0.5)) > 0.1
+
+
 def image_centre(width: int, height: int) -> tuple[float, float]:
     """The default principal point."""
     return (width - 1) / 2, (height - 1) / 2
@@ -47,14 +69,7 @@ def fov_from_focal(focal_px: float, width: int, height: int) -> float:
 
 
 def _distort(rays: Float[Array, "*batch 2"], lens: Float[Array, " n"]) -> Float[Array, "*batch 2"]:
-    k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3, s4 = [*lens] + [0.0] * (12 - len(lens))
-    x, y = rays[..., 0], rays[..., 1]
-    r2 = x**2 + y**2
-    radial = (1 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1 + r2 * (k4 + r2 * (k5 + r2 * k6)))
-    along = radial + 2 * (p2 * x + p1 * y)
-    return jnp.stack(
-        [x * along + r2 * (p2 + s1 + s2 * r2), y * along + r2 * (p1 + s3 + s4 * r2)], -1
-    )
+    return jnp.stack(bent_xy(rays[..., 0], rays[..., 1], lens), -1)
 
 
 def _undistort(

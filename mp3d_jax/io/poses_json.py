@@ -1,6 +1,5 @@
 """`poses.json`: a Scene as strict JSON, one line for each field of a person."""
 
-import dataclasses
 import json
 import math
 import os
@@ -9,12 +8,14 @@ from typing import Any, get_args
 
 import numpy as np
 
+from mp3d_jax.geometry.distortion import COEFFICIENT_COUNTS
 from mp3d_jax.io.files import file_error, read_json, replacing
 from mp3d_jax.scene import Camera, Floor, FocalSource, Frame, Person, Scene
 
 FORMAT = "mp3d-scene"
 VERSION = 1
 _ROUNDING_PX = 0.005
+_LARGEST = 2**53
 
 
 def write_scene(scene: Scene, path: str | os.PathLike[str]) -> None:
@@ -48,8 +49,10 @@ def parse_scene(document: Any, path: str | os.PathLike[str]) -> Scene:
         raise file_error(path, f"has version {version!r}, not {VERSION}. Upgrade mp3d_jax.")
     try:
         joints = tuple(document["joints"])
+        if not joints or len({name for name in joints if isinstance(name, str)}) < len(joints):
+            raise ValueError("the joints need a name each")
         return Scene(joints, tuple(_frame(frame, len(joints)) for frame in document["frames"]))
-    except (KeyError, TypeError, ValueError, OverflowError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
         cause = f"no field {error}" if isinstance(error, KeyError) else error
         raise file_error(path, f"is damaged ({cause}). Write it again with mp3d.") from error
 
@@ -57,11 +60,16 @@ def parse_scene(document: Any, path: str | os.PathLike[str]) -> Scene:
 def _frame_text(frame: Frame) -> str:
     camera = {
         name: value if isinstance(value, str) else _rounded(value, 6)
-        for name, value in dataclasses.asdict(frame.camera).items()
+        for name, value in vars(frame.camera).items()
+        if name != "distortion"
     }
+    if frame.camera.distortion:  # Unrounded, since a rational model's terms nearly cancel.
+        camera["distortion"] = list(map(float, frame.camera.distortion))
     camera.update(width=int(frame.camera.width), height=int(frame.camera.height))
     place = {"source": frame.source, "index": int(frame.index), "time": _rounded(frame.time, 6)}
     place["still"] = bool(frame.still)
+    if (image_id := frame.image_id) is not None:
+        place["image_id"] = image_id if isinstance(image_id, str) else int(image_id)
     if floor := frame.floor:
         place["floor"] = {name: _rounded(value, 6) for name, value in vars(floor).items()}
     people = ",".join(_person_text(person, frame.camera) for person in frame.people)
@@ -114,20 +122,31 @@ def _frame(fields: dict[str, Any], joints: int) -> Frame:
     camera = fields["camera"]
     if camera["focal_source"] not in get_args(FocalSource):
         raise ValueError(f"focal_source is {camera['focal_source']!r}")
+    if not isinstance(image_id := fields.get("image_id"), int | str | None):
+        raise ValueError("an image_id is neither a whole number nor text")
     return Frame(
         source=str(fields["source"]),
-        index=int(fields["index"]),
+        index=_whole(fields, "index"),
         time=None if fields["time"] is None else float(fields["time"]),
         still=fields.get("still") is True,
         camera=Camera(
-            width=int(camera["width"]),
-            height=int(camera["height"]),
+            width=_whole(camera, "width", 1),
+            height=_whole(camera, "height", 1),
             focal_source=camera["focal_source"],
+            distortion=_distortion(camera.get("distortion") or ()),
             **{name: _float(camera[name]) for name in ("fx", "fy", "cx", "cy", "focal_sd")},
         ),
         people=tuple(_person(person, joints) for person in fields["people"]),
         floor=None if fields.get("floor") is None else _floor(fields["floor"]),
+        image_id=image_id,
     )
+
+
+def _distortion(values: Any) -> tuple[float, ...]:
+    coefficients = tuple(map(_float, values))
+    if len(coefficients) not in (0, *COEFFICIENT_COUNTS) or not np.isfinite(coefficients).all():
+        raise ValueError("a distortion needs 4, 5, 8 or 12 numbers")
+    return coefficients
 
 
 def _floor(fields: dict[str, Any]) -> Floor:
@@ -140,7 +159,7 @@ def _floor(fields: dict[str, Any]) -> Floor:
 def _person(fields: dict[str, Any], joints: int) -> Person:
     detected = fields.get("joints_detected")
     return Person(
-        id=int(fields["id"]),
+        id=_whole(fields, "id", -_LARGEST),
         score=_float(fields["score"]),
         box=np.array(fields["box"], float).reshape(4),
         joints_image=np.array(fields["joints_image"], float).reshape(joints, 2),
@@ -150,6 +169,12 @@ def _person(fields: dict[str, Any], joints: int) -> Person:
         depth_sd=_float(fields["depth_sd"]),
         height=None if fields.get("height") is None else float(fields["height"]),
     )
+
+
+def _whole(fields: dict[str, Any], name: str, least: int = 0) -> int:
+    if not least <= (value := int(fields[name])) <= _LARGEST:
+        raise ValueError(f"{name} is {value}")
+    return value
 
 
 def _float(value: Any) -> float:

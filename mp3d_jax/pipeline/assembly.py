@@ -17,6 +17,7 @@ from mp3d_jax.pipeline.settings import Settings
 from mp3d_jax.pipeline.shots import Shot
 from mp3d_jax.pipeline.sightings import Sightings
 from mp3d_jax.pipeline.steadying import steadied, unswapped
+from mp3d_jax.pipeline.straightening import bent, straightened
 from mp3d_jax.scene import Camera, Frame, Person, Scene
 from mp3d_jax.tracking import assign_ids
 from mp3d_jax.tracking.colours import PARTS
@@ -48,20 +49,21 @@ def assemble(
         without_stale_poses(unswapped(shot, clock, lifting.sighted), shot) if smooth else shot
         for shot, clock in zip(shots, clocks, strict=True)
     ]
+    mended = [straightened(shot) for shot in mended]
     if guess_cameras:
         mended = guess_cameras(mended)
     results: list[Frame] = []
     for own, shot, clock, placed in zip(origins, shots, clocks, lifting(mended), strict=True):
         if smooth and len(own) >= FEWEST_FRAMES:
             placed = steadied(placed, shot, clock, lifting.skeleton, settings.hz)
-            results += map(_with_detections, _frames(own, shot, placed), shot.frames, own)
+            results += map(_with_detections, _frames(own, shot, bent(placed)), shot.frames, own)
         else:
-            results += _frames(own, shot, placed)
+            results += _frames(own, shot, bent(placed))
     return Scene(lifting.skeleton.joints, tuple(results))
 
 
 def _camera(origins: Sequence[Origin], lens: Lens) -> Camera:
-    if origins[0].camera and lens.intrinsics is None and lens.fov_deg is None:
+    if origins[0].camera and not lens.given:
         return origins[0].camera
     exif = [origin.exif_focal_px for origin in origins if origin.exif_focal_px]
     return lens.camera(*origins[0].size_px, statistics.median(exif) if exif else None)
@@ -118,6 +120,7 @@ def _frames(origins: Sequence[Origin], shot: Shot, placed: PlacedShot) -> Iterat
             origin.pixels,
             floor=floor,
             still=shot.still,
+            image_id=origin.image_id,
         )
 
 

@@ -32,6 +32,8 @@ class Origin:
     ids: Int[np.ndarray, " person"] | None = None
     camera: Camera | None = None
     """Like `ids`, kept from an earlier run."""
+    image_id: int | str | None = None
+    """In the COCO file that gave its keypoints or boxes."""
 
 
 def from_saved(
@@ -67,6 +69,7 @@ def from_saved(
                 given=given,
                 ids=np.array([p.id for p in people], int),
                 camera=camera if camera.focal_source in ("given", "exif") else None,
+                image_id=frame.image_id,
             )
             yield origin, sightings
 
@@ -83,3 +86,5 @@ def _check(frame: Frame) -> None:
         np.isfinite([*positive, camera.cx, camera.cy, camera.focal_sd]).all() and all(positive > 0)
     ):
         raise Mp3dError(f"{where} has an impossible camera. Give its size and lens in pixels.")
+    if camera.distortion and camera.focal_source != "given":
+        raise Mp3dError(f'{where} has a distortion. Set its focal_source to "given".')

@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from PIL import Image
 
-from mp3d_jax.scene import Body
+from mp3d_jax.geometry.distortion import distort
+from mp3d_jax.scene import Body, Camera
 from mp3d_jax.viz.canvas import SUPERSAMPLE, Canvas, Colour
 
 _SHADES = 256
@@ -33,6 +34,14 @@ class Mesh(NamedTuple):
     garment: Float[np.ndarray, " vertex"]
     """Rounded at each pixel, so that hems are sharp."""
     colour: Colour
+
+
+def through_lens(
+    rays: Float[np.ndarray, "vertex 2"], camera: Camera
+) -> Float[np.ndarray, "vertex 2"]:
+    """From x/z and y/z to the photo's pixels, counted from its top left corner as on a canvas."""
+    xy_px = distort(rays, camera.distortion) * (camera.fx, camera.fy)
+    return xy_px + np.add((camera.cx, camera.cy), 0.5)
 
 
 def garments(body: Body) -> Float[np.ndarray, " vertex"]:
