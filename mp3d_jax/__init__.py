@@ -11,8 +11,9 @@ from mp3d_jax.scene import Camera, Frame, Person, Scene
 
 if TYPE_CHECKING:
     from mp3d_jax.estimator import Estimator, load
+    from mp3d_jax.io.poses_json import read_scene
 
-__all__ = ["Camera", "Estimator", "Frame", "Mp3dError", "Person", "Scene", "load"]
+__all__ = ["Camera", "Estimator", "Frame", "Mp3dError", "Person", "Scene", "load", "read_scene"]
 
 
 def __getattr__(name: str) -> Any:
@@ -21,4 +22,8 @@ def __getattr__(name: str) -> Any:
         from mp3d_jax import estimator
 
         return getattr(estimator, name)
+    if name == "read_scene":
+        from mp3d_jax.io.poses_json import read_scene
+
+        return read_scene
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
@@ -125,3 +127,15 @@ class Scene:
         from mp3d_jax.io.results import save_scene
 
         save_scene(self, folder, pictures=pictures)
+
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        formats: str | Iterable[str],
+        *,
+        people: Sequence[int] | None = None,
+    ) -> list[Path]:
+        """Write any of html, npz, csv, coco, glb, bvh and trc, for everyone or for these ids."""
+        from mp3d_jax.io.results import export
+
+        return export(self, folder, formats, people=people)

@@ -11,7 +11,7 @@ import mp3d_jax
 
 PACKAGE = Path(mp3d_jax.__file__).parent
 _INFERENCE = {"geometry", "models", "placement", "tracking", "weights", "scene", "io", "viz"}
-_EVERYTHING_BELOW = _INFERENCE | {"runtime", "pipeline", "estimator", "datasets"}
+_EVERYTHING_BELOW = _INFERENCE | {"runtime", "pipeline", "inputs", "estimator", "datasets"}
 MAY_IMPORT = {
     "errors": set(),
     "runtime": set(),
@@ -25,11 +25,12 @@ MAY_IMPORT = {
     "io": {"geometry", "scene", "viz"},
     "pipeline": _INFERENCE - {"io", "viz"},
     "datasets": {"geometry", "io"},
-    "estimator": _INFERENCE | {"runtime", "pipeline"},
+    "inputs": _INFERENCE | {"pipeline"},
+    "estimator": _INFERENCE | {"runtime", "pipeline", "inputs"},
     "cli": _EVERYTHING_BELOW - {"datasets"},
     "evaluation": _EVERYTHING_BELOW,
     "training": _EVERYTHING_BELOW | {"evaluation"},
-    "__init__": {"scene", "estimator"},
+    "__init__": {"scene", "io", "estimator"},
 }
 
 

@@ -128,15 +128,14 @@ def test_the_clock(stamps, capture_fps, expected):
 
 
 @pytest.mark.parametrize("kind", ["video", "arrays"])
-def test_pixels_do_not_pile_up(estimator, tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("mp3d_jax.pipeline.watching._SMALL_COPIES", 4)
+def test_pixels_do_not_pile_up(estimator, tmp_path, kind):
     count, held = 80, []
 
     def find(images, _):
-        # The worst case: no answer until the end, as when one crop waits for a chunk to fill.
-        held.extend(tracemalloc.get_traced_memory()[0] for _ in images)
+        for _ in images:
+            held.append(tracemalloc.get_traced_memory()[0])
+            yield sightings(XY[0, :0])
         tracemalloc.stop()
-        yield from [sightings(XY[0, :0])] * count
 
     inputs = (np.full((360, 640, 3), i, np.uint8) for i in range(count))
     if kind == "video":

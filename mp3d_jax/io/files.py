@@ -10,11 +10,17 @@ from typing import Any
 
 from mp3d_jax.errors import Mp3dError
 
+MOST_JSON_BYTES = 4 * 10**9
+"""Some two million sightings of people. Parsed, a file takes several times its size."""
+
 
 def file_error(path: str | os.PathLike[str], problem: str) -> Mp3dError:
     """An error that stays on one printable line, whatever is in the name."""
-    text = f"{os.fspath(path)}: {problem}"
-    return Mp3dError("".join(c if c.isprintable() else ascii(c)[1:-1] for c in text))
+    return Mp3dError(printable(f"{os.fspath(path)}: {problem}"))
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 @contextlib.contextmanager
@@ -52,6 +58,9 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def read_json(path: str | os.PathLike[str]) -> Any:
     with reading(path):
+        if (size := Path(path).stat().st_size) > MOST_JSON_BYTES:
+            limit = f"the limit for JSON is {MOST_JSON_BYTES / 1e9:g} GB"
+            raise file_error(path, f"has {size / 1e9:.1f} GB, and {limit}. Split it.")
         data = Path(path).read_bytes()
     try:
         return json.loads(data)

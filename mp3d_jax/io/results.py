@@ -1,14 +1,17 @@
-"""The output folder: `poses.json`, any meshes, and a picture of each photo and video."""
+"""The output folder: `poses.json`, meshes, exports, and a picture of each photo and video."""
 
+import dataclasses
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from PIL import Image
 
+from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.io.backgrounds import backgrounds
+from mp3d_jax.io.exports import FORMATS, export_scene
 from mp3d_jax.io.files import file_error, replacing, writing
 from mp3d_jax.io.mp4 import write_mp4
 from mp3d_jax.io.names import Names, identity
@@ -21,7 +24,7 @@ from mp3d_jax.viz.stage import fit_stage
 POSES = "poses.json"
 PICTURES = "pictures"
 """A subfolder, so that a run into the input folder does not add to the next run's photos."""
-MESHES = "meshes"
+MESHES, EXPORTS, VIEWER = "meshes", "exports", "viewer.html"
 
 
 def prepare_folder(
@@ -32,26 +35,22 @@ def prepare_folder(
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-    if identity(folder / POSES) in map(identity, inputs):
-        raise file_error(folder / POSES, "is an input and would be lost. Choose another folder.")
+    _spare(folder / POSES, inputs)
 
 
-def save_scene(
-    scene: Scene,
-    folder: str | os.PathLike[str],
-    *,
-    pictures: bool = True,
-    progress: Callable[[], None] | None = None,
-) -> None:
-    """Write `poses.json`, meshes and pictures, calling `progress` after drawing each frame."""
-    sources = {frame.source for frame in scene.frames}
-    prepare_folder(folder, sources)
+def save_scene(scene: Scene, folder: str | os.PathLike[str], *, pictures: bool = True) -> None:
+    prepare_folder(folder, _sources(scene))
     write_scene(scene, Path(folder) / POSES)
-    if any(person.body for frame in scene.frames for person in frame.people):
-        _save_meshes(scene, Path(folder) / MESHES, sources)
-    if not pictures:
-        return
-    names = Names(Path(folder) / PICTURES, sources)
+    save_meshes(scene, folder)
+    if pictures:
+        save_pictures(scene, folder)
+
+
+def save_pictures(
+    scene: Scene, folder: str | os.PathLike[str], progress: Callable[[], None] | None = None
+) -> None:
+    """Calls `progress` after drawing each frame."""
+    names = Names(Path(folder) / PICTURES, _sources(scene))
     for shot in shots_of(scene.frames):
         images = _draw_shot(shot, Skeleton(scene.joints), progress)
         if from_video(shot[0]):
@@ -63,17 +62,72 @@ def save_scene(
                 image.save(partial, "JPEG", quality=88, subsampling=0)
 
 
-def _save_meshes(scene: Scene, folder: Path, sources: Iterable[str]) -> None:
-    """A file for each photo, and a folder of them for each video."""
+def save_meshes(scene: Scene, folder: str | os.PathLike[str]) -> None:
+    """A file for each photo, and a folder of them for each video, if anyone has a body."""
+    if not any(person.body for frame in scene.frames for person in frame.people):
+        return
     from mp3d_jax.io.meshes import write_glb, write_parameters
 
-    write_parameters(scene.frames, folder / "bodies.npz")
-    names = Names(folder, sources)
+    write_parameters(scene.frames, Path(folder, MESHES, "bodies.npz"))
+    names = Names(Path(folder, MESHES), _sources(scene))
     for shot in shots_of(scene.frames):
         clip = names.claim(shot[0].source, "frames") if from_video(shot[0]) else None
         for frame in shot:
             path = clip / f"{frame.index:06d}.glb" if clip else names.claim(frame.source, "glb")
             write_glb(frame, path)
+
+
+def known_formats(formats: str | Iterable[str]) -> list[str]:
+    """From names, or from one text such as "bvh,trc"."""
+    listed = formats.split(",") if isinstance(formats, str) else formats
+    names = list(dict.fromkeys(name.strip().lower() for name in listed))
+    known = ("html", *FORMATS)
+    for name in names or [""]:
+        if name not in known:
+            raise Mp3dError(f"{name!r} is no export format. Give any of {', '.join(known)}.")
+    return names
+
+
+def export(
+    scene: Scene,
+    folder: str | os.PathLike[str],
+    formats: str | Iterable[str],
+    *,
+    people: Sequence[int] | None = None,
+    keep: Iterable[str] = (),
+) -> list[Path]:
+    """Gives the files that it wrote. It replaces no source, and no path in `keep`."""
+    formats, keep = known_formats(formats), [*keep]
+    others = [name for name in formats if name != "html"]
+    paths = []
+    if others:
+        paths += export_scene(scene, Path(folder, EXPORTS), others, people=people, keep=keep)
+    if "html" in formats:
+        from mp3d_jax.io.viewer import write_viewer
+
+        _spare(path := Path(folder, VIEWER), [*keep, *_sources(scene)])
+        write_viewer(scene if people is None else _only(scene, people), path)
+        paths.append(path)
+    return paths
+
+
+def _only(scene: Scene, ids: Sequence[int]) -> Scene:
+    if strangers := set(ids) - {p.id for frame in scene.frames for p in frame.people}:
+        raise Mp3dError(f"Nobody has id {min(strangers)}. The pictures show each person's.")
+    frames = (
+        dataclasses.replace(frame, people=tuple(p for p in frame.people if p.id in ids))
+        for frame in scene.frames
+    )
+    return Scene(scene.joints, tuple(frames))
+
+
+def _sources(scene: Scene) -> set[str]:
+    return {frame.source for frame in scene.frames}
+
+
+def _spare(path: Path, inputs: Iterable[str | os.PathLike[str]]) -> None:
+    if identity(path) in map(identity, inputs):
+        raise file_error(path, "is an input and would be lost. Choose another folder.")
 
 
 def _draw_shot(

@@ -15,20 +15,21 @@ from mp3d_jax.models.body.autoencoder import HEIGHT_M
 from mp3d_jax.pipeline.programs import compiled
 from mp3d_jax.scene import Body, Frame, Scene
 from mp3d_jax.weights.body import load_autoencoder
+from mp3d_jax.weights.folder import ANNY
 
 _CHUNK = 32
 _CHAIN = [MP3D.indices(f"left_{p}", f"right_{p}") for p in ("shoulder", "hip", "knee", "ankle")]
 
 
 class BodyFitter:
-    def __init__(self, body: str | os.PathLike[str], skeleton: Skeleton) -> None:
-        """`body` is "anny" or a trained folder, and `skeleton` that of the scenes to come."""
+    def __init__(self, body: bool | str | os.PathLike[str], skeleton: Skeleton) -> None:
+        """`body` is True for Anny, or a trained folder. `skeleton` is that of the scenes."""
         if missing := [name for name in LIMBS.joints if name not in skeleton.joints]:
             raise Mp3dError(
                 f"A mesh needs all 12 limb joints, and this model gives no {', '.join(missing)}. "
                 "Use another model, or leave the mesh out."
             )
-        network, self._model = load_autoencoder(body)
+        network, self._model = load_autoencoder(ANNY if isinstance(body, bool) else body)
         self._encode, self._place = compiled(network, "encode"), compiled(network, "place")
         self._skeleton = skeleton
 

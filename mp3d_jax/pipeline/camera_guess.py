@@ -40,8 +40,7 @@ class CameraGuesser:
 
     def _samples(self, shot: Shot) -> Iterator[tuple[np.ndarray, ...]]:
         """Rows of `Sighted`, each spread over the whole shot. None if nobody shows enough."""
-        camera, frames = shot.camera, [vars(frame).values() for frame in shot.frames]
-        people = Sightings(*map(np.concatenate, zip(*frames, strict=True)))
+        camera, people = shot.camera, Sightings.joined(shot.frames)
         people = people.renamed(self._sighted, self._skeleton)
         weight = people.confidence * ~stray_joints(people, self._skeleton)
         side_px, ids = max(camera.width, camera.height), np.concatenate(shot.ids)

@@ -16,6 +16,9 @@ from mp3d_jax.weights.parts import DetectorConfig
 
 Size = tuple[int, int]
 
+CROWD = 40
+"""DETR has 100 queries, but starts to miss people long before they are all in use."""
+
 
 class BoxFinder:
     def __init__(self, detector: Detr, config: DetectorConfig, batch_size: int) -> None:

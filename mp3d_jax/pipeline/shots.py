@@ -46,8 +46,7 @@ class ShotGroup:
         self.slots = np.nonzero(np.arange(shape[1]) < counts[:, None])
         self.owner = self.slots[0]
 
-        frames = [vars(frame).values() for shot in shots for frame in shot.frames]
-        self.people = Sightings(*map(np.concatenate, zip(*frames, strict=True)))
+        self.people = Sightings.joined([frame for shot in shots for frame in shot.frames])
         self.weight = self.people.confidence * ~stray_joints(self.people, skeleton)
         """The confidence of each joint that is believed, else 0."""
 

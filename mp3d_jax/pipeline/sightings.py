@@ -1,6 +1,7 @@
 """What passes from the 2D stage to the 3D stage."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,12 +41,23 @@ class Sightings:
         default_factory=lambda: np.zeros((0, 0, 3))
     )
     """MubyNet's 3D poses, as a camera facing each person has them, or NaN. Others give no rows."""
+    cut_short: bool = False
+    """The crowd may be larger than the detector can count."""
 
     def __len__(self) -> int:
         return len(self.scores)
 
+    @staticmethod
+    def joined(images: Sequence["Sightings"]) -> "Sightings":
+        return Sightings(*map(np.concatenate, zip(*(x._rows for x in images), strict=True)))
+
+    @property
+    def _rows(self) -> tuple[np.ndarray, ...]:
+        return self.boxes_xyxy_px, self.scores, self.xy_px, self.confidence, self.poses_view_m
+
     def take(self, people: Int[np.ndarray, " kept"]) -> "Sightings":
-        return Sightings(*(x[people] if len(x) else x for x in vars(self).values()))
+        taken = Sightings(*(x[people] if len(x) else x for x in self._rows))
+        return dataclasses.replace(taken, cut_short=self.cut_short)
 
     def renamed(self, source: Skeleton, target: Skeleton) -> "Sightings":
         xy_px, confidence = (

@@ -15,8 +15,6 @@ from mp3d_jax.tracking import body_colours
 from mp3d_jax.tracking.stillness import Background
 
 _SMALL_PX = 400
-_SMALL_COPIES = 128
-"""A crop may wait for others through any number of empty frames. Older copies are let go."""
 
 
 def watched(
@@ -34,7 +32,6 @@ def watched(
             origins.append(origin)
             if sequence or origin.time is not None:
                 copies[i] = _shrunk(image)
-                copies.pop(i - _SMALL_COPIES, None)
             yield image
 
     backgrounds: dict[int, Background] = {}

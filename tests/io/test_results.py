@@ -6,7 +6,7 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import MP3D
 from mp3d_jax.io.files import replacing
 from mp3d_jax.io.media import read_media
-from mp3d_jax.io.results import prepare_folder, save_scene
+from mp3d_jax.io.results import prepare_folder, save_pictures, save_scene
 from mp3d_jax.scene import Scene
 
 
@@ -46,7 +46,7 @@ def test_a_video_keeps_its_frames_and_timing(tmp_path, make_frame, write_video):
     )
     frames = tuple(make_frame(path, i, tick / 25, people=i % 2) for i, tick in enumerate(ticks))
     calls = []
-    save_scene(Scene(MP3D.joints, frames), tmp_path, progress=lambda: calls.append(1))
+    save_pictures(Scene(MP3D.joints, frames), tmp_path, progress=lambda: calls.append(1))
     assert (written(tmp_path), len(calls)) == (["a.poses.mp4"], 4)
 
     output = tmp_path / "pictures" / "a.poses.mp4"

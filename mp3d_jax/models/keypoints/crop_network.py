@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt8
@@ -26,10 +27,17 @@ class CropNetworkConfig:
     channels: tuple[int, ...] = (64, 96, 128, 128)
     crop_size_px: tuple[int, int] = (168, 280)
     """Width and height at inference, in whole patches."""
+    small_crop_size_px: tuple[int, int] = (112, 196)
+    small_box_px: int = 0
+    """A box with a shorter length gets the small crop: it has no detail for the large one."""
     margin: float = 1.15
     """How much larger than the person's box the crop is."""
     mirrored: bool = False
     """At inference, read each crop's mirror image too, at twice the cost."""
+
+    def crop_size_for(self, box_xyxy_px: Float[np.ndarray, "4"]) -> tuple[int, int]:
+        small = np.max(box_xyxy_px[2:] - box_xyxy_px[:2]) < self.small_box_px
+        return self.small_crop_size_px if small else self.crop_size_px
 
 
 class CropJoints(NamedTuple):

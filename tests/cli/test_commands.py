@@ -1,33 +1,9 @@
-import json
 import shutil
 
 import pytest
 from PIL import Image
 
-from mp3d_jax.cli import main
 from mp3d_jax.io.mp4 import write_mp4
-from tests.fixtures.people import in_camera, keypoint_file
-
-
-@pytest.fixture
-def mp3d(tmp_path, monkeypatch, capfd, estimator):
-    """Runs the command in a scratch folder; gives its exit status, stderr and poses.json."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("mp3d_jax.estimator.Estimator", lambda *_: estimator)  # Compiled once.
-    document = keypoint_file([[in_camera(0, 4)], []], (900, 900, 639.5, 359.5))
-    (tmp_path / "keypoints.json").write_text(json.dumps(document))
-
-    def run(line):
-        status = 0
-        try:
-            main([*line.split(), "--out", "out"])
-        except SystemExit as stop:
-            status = stop.code
-        poses = tmp_path / "out" / "poses.json"
-        result = json.loads(poses.read_text()) if poses.exists() else None
-        return status, capfd.readouterr().err.splitlines(), result
-
-    return run
 
 
 def test_lift_writes_the_documented_file(mp3d, tmp_path):
@@ -91,6 +67,14 @@ def test_a_saved_result_takes_a_height(mp3d, tmp_path):
         ("lift keypoints.json --height 0=1.8 --height 0=1.7", "twice"),
         ("lift keypoints.json --height 4=1.8", "id 4"),
         ("lift out/poses.json", "would be lost"),
+        ("lift keypoints.json --export bvh,fbx", "'fbx'"),
+        ("lift keypoints.json --person 0", "--export"),
+        ("lift keypoints.json --calibration gone.yml", "gone.yml"),
+        ("predict gone.mp4 --stride 0", "stride"),
+        ("predict gone.mp4 --start 2 --end 1", "after the start"),
+        ("export out/poses.json --to csv --person 7", "7"),
+        ("export out/poses.json --to html --person 7", "7"),
+        ("export keypoints.json --to csv", "keypoints.json"),
     ],
 )
 def test_bad_input_gets_one_line_and_loses_no_earlier_result(mp3d, line, named):

@@ -1,0 +1,98 @@
+"""The options that `predict` and `lift` share."""
+
+import dataclasses
+from typing import Annotated
+
+import tyro
+
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.io.results import known_formats
+
+# With None as its default, the option would swallow the inputs that follow it.
+_NO_INTRINSICS = (-1.0, -1.0, -1.0, -1.0)
+
+Ids = Annotated[
+    tyro.conf.UseAppendAction[tuple[int, ...]],
+    tyro.conf.arg(metavar="ID", help_behavior_hint="(repeatable)"),
+]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    out: Annotated[str, tyro.conf.arg(metavar="DIR")]
+    """The folder that gets poses.json and the pictures."""
+    intrinsics: Annotated[
+        tuple[float, float, float, float],
+        tyro.conf.arg(metavar="FX FY CX CY", help_behavior_hint=""),
+    ] = _NO_INTRINSICS
+    """The camera, in pixels of the upright image. Otherwise from EXIF, or estimated."""
+    fov: Annotated[float | None, tyro.conf.arg(metavar="DEGREES")] = None
+    """Instead of --intrinsics, the angle that the image's longer side spans."""
+    calibration: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
+    """Instead of --intrinsics, OpenCV's calibration file, with its distortion."""
+    model: Annotated[str, tyro.conf.arg(metavar="NAME_OR_DIR")] = "default"
+    """default, accurate, mubynet, or a folder from train.py or mp3d import."""
+    min_score: Annotated[float | None, tyro.conf.arg(metavar="S")] = None
+    """Leave out people who score lower. By default predict drops the doubtful, and lift nobody."""
+    sequence: bool = False
+    """The images are frames of one camera, as a video's always are."""
+    smooth: Annotated[str, tyro.conf.arg(metavar="auto|off|HZ")] = "auto"
+    """How to smooth videos and sequences: by their noise, not at all, or with this cut-off."""
+    capture_fps: Annotated[float | None, tyro.conf.arg(metavar="FPS")] = None
+    """The rate at which slow motion or a sequence was shot. Otherwise the timestamps', or 30."""
+    height: Annotated[
+        tyro.conf.UseAppendAction[tuple[str, ...]],
+        tyro.conf.arg(metavar="[ID=]METRES", help_behavior_hint="(repeatable)"),
+    ] = ()
+    """Everyone's height, as in 1.75, or one person's, as in 2=1.1."""
+    mesh: bool = False
+    """Fit a body to everyone, draw it, and write it to meshes/."""
+    body: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
+    """As --mesh, with the body of a folder from configs/body.py, such as your own SMPL."""
+    export: Annotated[str | None, tyro.conf.arg(metavar="FORMAT,...")] = None
+    """Also write any of html (the viewer), npz, csv, coco, glb, bvh and trc."""
+    person: Ids = ()
+    """Export only this person."""
+    no_pictures: bool = False
+    """Draw nothing."""
+
+    def settings(self) -> dict:
+        intrinsics = None if self.intrinsics == _NO_INTRINSICS else self.intrinsics
+        settings = {
+            "intrinsics": intrinsics,
+            "fov": self.fov,
+            "calibration": self.calibration,
+            "sequence": self.sequence,
+            "smooth": _number(self.smooth),
+            "capture_fps": self.capture_fps,
+            "height": _heights(self.height),
+            "mesh": self.body or self.mesh,
+        }
+        return settings if self.min_score is None else settings | {"min_score": self.min_score}
+
+    def formats(self) -> list[str]:
+        if self.person and self.export is None:
+            raise Mp3dError("--person picks who is exported. Add --export, as in --export bvh.")
+        return [] if self.export is None else known_formats(self.export)
+
+
+def _number(text: str) -> float | str:
+    """Any other text is passed on, to be judged with the numbers."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _heights(texts: tuple[str, ...]) -> dict[int | None, float]:
+    heights: dict[int | None, float] = {}
+    for text in texts:
+        who, equals, metres = text.rpartition("=")
+        try:
+            person, height = int(who) if equals else None, float(metres)
+        except ValueError:
+            problem = "give metres, as in 1.75, or an id and metres, as in 2=1.1"
+            raise Mp3dError(f"--height is {text!r}; {problem}.") from None
+        if heights.setdefault(person, height) is not height:
+            raise Mp3dError(f"--height is given twice for {f'id {who}' if equals else 'everyone'}.")
+    return heights
