@@ -7,35 +7,52 @@ import numpy as np
 from jaxtyping import UInt8
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.io.photos import read_photo
+from mp3d_jax.io.photos import read_preview
 from mp3d_jax.io.shots import from_video
-from mp3d_jax.io.video import read_video
+from mp3d_jax.io.span import Span
+from mp3d_jax.io.video import video_frames
 from mp3d_jax.scene import Frame
 
+# Frames are found by their index. Their time only says where to begin, and may be rounded.
+_LEAD_S = 0.2
 
-def backgrounds(shot: Sequence[Frame]) -> Iterator[UInt8[np.ndarray, "_height _width 3"] | None]:
-    """Each frame's image, or None where its file is gone."""
-    files = _video_pixels(shot) if from_video(shot[0]) else map(_photo_pixels, shot)
+
+def backgrounds(
+    shot: Sequence[Frame], enough_px: int | None = None
+) -> Iterator[UInt8[np.ndarray, "_height _width 3"] | None]:
+    """Each frame's image, or None where its file is gone or is now another of the same name.
+
+    With `enough_px`, a photo may come scaled down, to no less than that on its longer side.
+    """
+    if from_video(shot[0]):
+        files = _video_pixels(shot)
+    else:
+        files = (_photo_pixels(frame, enough_px) for frame in shot)
     for frame, pixels in zip(shot, files, strict=True):
-        if frame.pixels is not None:
-            pixels = frame.pixels
-        elif pixels is not None and pixels.shape[:2] != (frame.camera.height, frame.camera.width):
-            pixels = None  # Another image of the same name.
-        yield pixels
+        yield pixels if frame.pixels is None else frame.pixels
 
 
-def _photo_pixels(frame: Frame) -> np.ndarray | None:
+def _photo_pixels(frame: Frame, enough_px: int | None) -> np.ndarray | None:
     if frame.pixels is None:
-        with contextlib.suppress(Mp3dError, ValueError):
-            return read_photo(frame.source)[0]
+        with contextlib.suppress(Mp3dError):
+            pixels, size = read_preview(frame.source, enough_px)
+            if size == (frame.camera.width, frame.camera.height):
+                return pixels
     return None
 
 
 def _video_pixels(shot: Sequence[Frame]) -> Iterator[np.ndarray | None]:
-    with contextlib.closing(read_video(shot[0].source)) as video:
-        decoded = enumerate(video)
-        for frame in shot:
-            try:
-                yield next((pixels for i, (_, pixels) in decoded if i == frame.index), None)
-            except Mp3dError:
-                yield None
+    done = 0
+    with contextlib.suppress(Mp3dError):
+        span = Span(max((shot[0].time or 0) - _LEAD_S, 0))
+        with contextlib.closing(video_frames(shot[0].source, span)) as video:
+            for index, _, read in video:
+                while done < len(shot) and shot[done].index <= index:
+                    camera = shot[done].camera
+                    pixels = read() if shot[done].index == index else None
+                    same = pixels is not None and pixels.shape[:2] == (camera.height, camera.width)
+                    yield pixels if same else None
+                    done += 1
+                if done == len(shot):
+                    break
+    yield from [None] * (len(shot) - done)

@@ -13,10 +13,11 @@ from jaxtyping import UInt8
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.io.files import file_error, reading
-from mp3d_jax.io.photos import PHOTO_SUFFIXES, read_photo
+from mp3d_jax.io.kinds import PHOTO_SUFFIXES, VIDEO_SUFFIXES, is_video
+from mp3d_jax.io.photos import read_photo
 from mp3d_jax.io.pixels import as_rgb
 from mp3d_jax.io.span import WHOLE, Span
-from mp3d_jax.io.video import VIDEO_SUFFIXES, count_frames, is_video, read_video
+from mp3d_jax.io.video import count_frames, video_frames
 
 __all__ = ["Picture", "as_rgb", "count_pictures", "read_media"]
 
@@ -28,7 +29,7 @@ class Picture:
     source: str
     """The photo's own file, or the video's."""
     index: int
-    """Position in the shot. A photo that could not be read leaves a gap."""
+    """Position in the whole video or sequence. What was skipped or unreadable leaves a gap."""
     time: float | None
     """Seconds from a video's first frame."""
     pixels: UInt8[np.ndarray, "height width 3"] = dataclasses.field(repr=False)
@@ -49,6 +50,7 @@ def read_media(
 
     A video is a shot, and so is each photo. With `sequence`, a folder's photos are one shot, as
     are photos listed next to each other. A bad file raises, or is passed to `on_error`.
+    The times of `span` apply to each video, and its stride to each video and sequence.
     """
     report = on_error or _raise
     for shot, sources in enumerate(_shots(inputs, sequence, report)):
@@ -66,10 +68,12 @@ def count_pictures(
     total = 0
     for sources in _shots(inputs, sequence, lambda error: None):
         with contextlib.suppress(Mp3dError):
-            count = count_frames(sources[0]) if is_video(sources[0]) else len(sources)
+            count: int | None = len(sources[:: span.stride])
+            if is_video(sources[0]):
+                count = count_frames(sources[0], span)
             if count is None:
                 return None
-            total += -(-count // span.stride)
+            total += count
     return total
 
 
@@ -130,14 +134,8 @@ def _photo_shot(sources: list[str], shot: int, stride: int, report: _Report) -> 
 
 
 def _video_shot(source: str, shot: int, span: Span) -> Iterator[Picture]:
-    shape, (start_s, end_s) = None, span.bounds_s
-    frames = (f for f in enumerate(read_video(source)) if start_s <= f[1][0] < end_s)
-    for index, (time_s, pixels) in itertools.islice(frames, 0, None, span.stride):
-        shape = shape or pixels.shape
-        if pixels.shape != shape:
-            problem = f"changes from {_size(shape)} to {_size(pixels.shape)} at frame {index}."
-            raise file_error(source, f"{problem} Split it there.")
-        yield Picture(source, index, time_s, pixels, None, shot)
+    for index, time_s, pixels in video_frames(source, span):
+        yield Picture(source, index, time_s, pixels(), None, shot)
 
 
 def _size(shape: tuple[int, ...]) -> str:

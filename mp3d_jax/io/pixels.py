@@ -1,15 +1,33 @@
 """Any array or Pillow image as upright 8-bit RGB."""
 
+import contextlib
+import io
+import re
 from typing import Any
 
 import numpy as np
 from jaxtyping import Shaped, UInt8
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms
 
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.io.exif import exif_orientation
 
 # Resampling a float image overshoots its range a little.
 _OVERSHOOT = 0.25
+_BAND_PIXELS = 2**21
+# Taking a phone's Display P3 for sRGB moves joints no more than saving as JPEG does.
+_NEAR_SRGB = re.compile("^(?!.*[Ll]inear).*(sRGB|P3)")
+_Turn = Image.Transpose
+# By EXIF orientation: what turns the image upright, and whether its first row then comes last.
+_TURNS = {
+    2: (_Turn.FLIP_LEFT_RIGHT, False),
+    3: (_Turn.ROTATE_180, True),
+    4: (_Turn.FLIP_TOP_BOTTOM, True),
+    5: (_Turn.TRANSPOSE, False),
+    6: (_Turn.ROTATE_270, True),
+    7: (_Turn.TRANSVERSE, True),
+    8: (_Turn.ROTATE_90, False),
+}
 
 
 def as_rgb(image: Any) -> UInt8[np.ndarray, "height width 3"]:
@@ -18,7 +36,7 @@ def as_rgb(image: Any) -> UInt8[np.ndarray, "height width 3"]:
     Arrays are uint8, uint16, or floats in [0, 1]. What is transparent becomes white.
     """
     if isinstance(image, Image.Image):
-        return pillow_to_rgb(ImageOps.exif_transpose(image))
+        return pillow_to_rgb(image)
     try:
         array = np.asarray(image)
     except (ValueError, TypeError) as error:
@@ -37,18 +55,50 @@ def as_rgb(image: Any) -> UInt8[np.ndarray, "height width 3"]:
 
 
 def pillow_to_rgb(image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
-    """Convert the colours of an image that is upright already."""
+    """Convert the colours, and apply the EXIF orientation."""
+    image.load()  # The HEIF and TIFF decoders turn the pixels themselves, and then clear the tag.
+    orientation, to_srgb = exif_orientation(image), _srgb_transform(image)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips these at 255.
         array = np.asarray(image)
         if image.mode == "I" and array.min() >= 0 and array.max() < 2**16:
             array = array.astype(np.uint16)
         image = Image.fromarray(_eight_bit(array))
+
+    # In bands, because each step would otherwise make another copy of a huge photo.
+    (width, height), crossed = image.size, orientation > 4
+    turn, backwards = _TURNS.get(orientation, (None, False))
+    pixels = np.empty((width, height, 3) if crossed else (height, width, 3), np.uint8)
+    step = _BAND_PIXELS // max(width, 1) + 1
+    for top in range(0, height, step):
+        bottom = min(top + step, height)
+        band = _rgb(image.crop((0, top, width, bottom)), to_srgb)
+        place = slice(height - bottom, height - top) if backwards else slice(top, bottom)
+        pixels[np.s_[:, place] if crossed else place] = (
+            band if turn is None else band.transpose(turn)
+        )
+    return pixels
+
+
+def _rgb(image: Image.Image, to_srgb: ImageCms.ImageCmsTransform | None) -> Image.Image:
     if image.has_transparency_data:
         rgba = image.convert("RGBA")
         image = Image.new("RGB", image.size, "white")
         image.paste(rgba, mask=rgba)
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    if to_srgb:
+        return to_srgb.apply(image)
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _srgb_transform(image: Image.Image) -> ImageCms.ImageCmsTransform | None:
+    """From the image's ICC profile, unless that is damaged or as good as sRGB."""
+    mode = {"RGB": "RGB", "RGBA": "RGB", "CMYK": "CMYK"}.get(image.mode)
+    if mode and (icc := image.info.get("icc_profile")):
+        with contextlib.suppress(ImageCms.PyCMSError, OSError, TypeError, ValueError):
+            profile = ImageCms.ImageCmsProfile(io.BytesIO(icc))
+            if not _NEAR_SRGB.search(profile.profile.profile_description or ""):
+                return ImageCms.buildTransform(profile, ImageCms.createProfile("sRGB"), mode, "RGB")
+    return None
 
 
 def _eight_bit(array: Shaped[np.ndarray, "*shape"]) -> UInt8[np.ndarray, "*shape"]:

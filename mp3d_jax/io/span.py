@@ -17,8 +17,8 @@ class Span:
     Times are seconds from a video's first frame, and do not apply to photos.
     """
 
-    start_s: float | None = None
-    end_s: float | None = None
+    start_s: float | int | None = None
+    end_s: float | int | None = None
     stride: int = 1
 
     def __post_init__(self) -> None:

@@ -1,148 +1,171 @@
 """A video file as a stream of upright RGB frames. PyAV is imported only when one is opened."""
 
-from collections.abc import Generator, Iterator
+import functools
+import math
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jaxtyping import UInt8
 
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.io.decoding import Decoding, duration_s, frame_step_s
 from mp3d_jax.io.files import file_error, reading
+from mp3d_jax.io.kinds import is_video, require_file
+from mp3d_jax.io.span import WHOLE, Span
+from mp3d_jax.io.video_pixels import Screen
 
-VIDEO_SUFFIXES = frozenset(
-    {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".flv", ".ogv", ".3gp", ".mxf"}
-    | {".mpg", ".mpeg", ".mts", ".m2ts", ".ts", ".h264", ".y4m"}
+__all__ = ["count_frames", "is_video", "read_video", "video_frames"]
+
+MAX_FRAME_PIXELS = 100_000_000
+# FFmpeg goes by content, and would follow a playlist to the files and addresses that it names.
+_FORMATS = (
+    "mov,matroska,avi,asf,flv,ogg,mxf,mpeg,mpegts,mpegvideo,m4v,h264,hevc,yuv4mpegpipe,dv,gif"
 )
-# A whole file's streams may end this long before the duration in its header.
-_DURATION_SLACK_S = 0.2
-
-
-def is_video(source: str) -> bool:
-    return Path(source).suffix.lower() in VIDEO_SUFFIXES
 
 
 def read_video(
     source: str,
 ) -> Generator[tuple[float, UInt8[np.ndarray, "height width 3"]], None, None]:
-    """Each frame as a player shows it, after its time in seconds from the first.
+    """Each frame as a player shows it, after its time. None is left out: damage raises."""
+    for expected, (index, time_s, pixels) in enumerate(video_frames(source)):
+        if index != expected:
+            raise file_error(source, f"is damaged at frame {expected}. Copy it again.")
+        yield time_s, pixels()
 
-    A damaged file yields the frames before the damage, and then raises.
+
+def video_frames(
+    source: str, span: Span = WHOLE
+) -> Generator[tuple[int, float, Callable[[], np.ndarray]], None, None]:
+    """Each frame's number and time in the whole video, and a function that gives its pixels.
+
+    A damaged file yields the frames that are sound, and then raises.
     """
     container, stream = _open(source)
+    start_s, end_s = span.bounds_s
     with container:
-        pixel_aspect = float(stream.sample_aspect_ratio or 1)
-        # AVI stores no presentation times, and FFmpeg's guesses come out of order.
-        clock = "dts" if container.format.name == "avi" else "pts"
-        step_s = _frame_step_s(stream)
-        time_s, origin_s = -step_s, None
-        for index, frame in enumerate(_decode(source, container, stream)):
-            if index == 0:
-                matrix = _display_matrix(frame)
-            ticks = getattr(frame, clock)
-            stamp_s = None if ticks is None else float(ticks * stream.time_base)
-            if stamp_s is not None and origin_s is not None and stamp_s - origin_s > time_s:
-                time_s = stamp_s - origin_s
-            else:  # The first frame, a stream without a clock, or a clock that jumped back.
-                time_s += step_s
-                origin_s = None if stamp_s is None else stamp_s - time_s
-            width = max(round(frame.width * pixel_aspect), 1)
-            yield time_s, _upright(frame.to_ndarray(format="rgb24", width=width), matrix)
+        decoding = Decoding(container, stream, start_s)
+        screen, first, count = None, None, 0
+        for index, time_s, frame in decoding:
+            screen = screen or _screen(source, stream, frame)
+            if time_s >= end_s:
+                break
+            if time_s < start_s:
+                continue
+            first = index if first is None else first
+            if (index - first) % span.stride:
+                continue
+            if not screen.fits(frame):
+                problem = f"changes its shape to {frame.width}x{frame.height} at {time_s:.2f} s."
+                raise file_error(source, f"{problem} Split it there.")
+            count += 1
+            yield index, time_s, functools.partial(_pixels, source, screen, frame)
+        promised = _count(container, stream, span) or 0
+
+    if screen is None:
+        raise file_error(source, "has no frame that can be decoded. Copy or export it again.")
+    damage_s = decoding.damage_s
+    if damage_s is None and decoding.cut_short:
+        damage_s = decoding.time_s
+    if damage_s is not None and damage_s < end_s:
+        share = f"only {count} of about {promised}" if promised > count else count
+        problem = f"is damaged or cut short at {damage_s:.2f} s: {share} frames were read."
+        raise file_error(source, f"{problem} Copy it again.")
+    if not count:
+        raise _empty_range(source, span, decoding.time_s)
 
 
-def count_frames(source: str) -> int | None:
-    """The number of frames that the header promises, if it does."""
+def count_frames(source: str, span: Span = WHOLE) -> int | None:
+    """About how many frames the header promises, if it does."""
     container, stream = _open(source)
     with container:
-        timed = round(_duration_s(container, stream) / _frame_step_s(stream))
-        return stream.frames or timed or None
+        return _count(container, stream, span)
+
+
+def _count(container: Any, stream: Any, span: Span) -> int | None:
+    rate = float(stream.average_rate or 1 / frame_step_s(stream))
+    total = round(duration_s(container, stream) * rate)
+    # An MP4's own count includes the frames that its edit list hides.
+    if not container.format.name.startswith("mov"):
+        total = stream.frames or total
+    if total <= 0:
+        return None
+    first, last = (math.ceil(np.clip(bound_s * rate, 0, total)) for bound_s in span.bounds_s)
+    return len(range(first, last, span.stride))
 
 
 def _open(source: str) -> tuple[Any, Any]:
     """The container and its main video stream."""
+    require_file(source)
     with reading(source):
         Path(source).open("rb").close()
     try:
         import av
     except ImportError as error:
         raise file_error(source, "reading video needs PyAV. Run `pip install av`.") from error
+    limit = {"max_pixels": str(MAX_FRAME_PIXELS)}
     try:
         # Absolute, or FFmpeg takes the start of "12:30.mp4" for a protocol.
-        container = av.open(str(Path(source).absolute()), metadata_errors="replace")
+        container = av.open(
+            str(Path(source).absolute()),
+            options=limit,
+            container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
+            metadata_errors="replace",
+        )
     except av.FFmpegError as error:
-        problem = f"is damaged, or not a video ({error.strerror}). Copy or export it again."
-        raise file_error(source, problem) from error
-    stream = container.streams.best("video")
-    if stream is None or stream.codec_context is None:
+        raise _not_opened(source) from error
+    try:
+        covers = av.stream.Disposition.attached_pic
+        videos = [stream for stream in container.streams.video if not stream.disposition & covers]
+        if not videos:
+            raise file_error(source, "holds no video, only sound or data. Give the clip itself.")
+        best = container.streams.best("video")
+        stream = best if best in videos else videos[0]
+        if stream.codec_context is None or not stream.time_base:
+            raise file_error(source, "holds no video that can be decoded. Export it as H.264.")
+        _require_size(source, stream.codec_context.width, stream.codec_context.height)
+    except Mp3dError:
         container.close()
-        raise file_error(source, "holds no video that can be decoded. Export it as H.264.")
+        raise
+    stream.codec_context.options = limit  # The header's size binds no frame.
     return container, stream
 
 
-def _decode(source: str, container: Any, stream: Any) -> Iterator[Any]:
+def _not_opened(source: str) -> Mp3dError:
+    with reading(source), Path(source).open("rb") as file:
+        is_mp4 = file.read(8)[4:] == b"ftyp"
+    if is_mp4:
+        problem = "is an MP4 whose index is missing or damaged, as when a recording is cut off."
+        return file_error(source, f"{problem} Copy it again, or mend it with a recovery tool.")
+    return file_error(source, "is damaged, or not a video. Copy it again, or export it as MP4.")
+
+
+def _screen(source: str, stream: Any, first: Any) -> Screen:
+    screen = Screen(stream, first)
+    _require_size(source, *screen.size)
+    return screen
+
+
+def _require_size(source: str, width: int, height: int) -> None:
+    if width * height > MAX_FRAME_PIXELS:
+        problem = f"has frames of {width}x{height}, over {MAX_FRAME_PIXELS // 10**6} megapixels."
+        raise file_error(source, f"{problem} Scale it down.")
+
+
+def _pixels(source: str, screen: Screen, frame: Any) -> UInt8[np.ndarray, "height width 3"]:
     import av
 
-    count, reached_s, damaged = 0, 0.0, False
     try:
-        # Sound and subtitles count towards a container's duration, so they are followed too.
-        for packet in container.demux(
-            stream, *container.streams.audio, *container.streams.subtitles
-        ):
-            if packet.size:
-                damaged = packet.is_corrupt
-                ticks = max(packet.pts or 0, packet.dts or 0) + (packet.duration or 0)
-                reached_s = max(reached_s, float(ticks * packet.time_base))
-            if packet.stream.type != "video":
-                continue
-            if packet.is_corrupt:
-                break
-            try:
-                frames = packet.decode()
-            except av.InvalidDataError:
-                if count:
-                    raise
-                continue  # A recording may begin between two key frames.
-            count += len(frames)
-            yield from frames
-    except av.FFmpegError:
-        damaged = True
-
-    if not count:
-        raise file_error(source, "has no frame that can be decoded. Copy or export it again.")
-    # A file that was cut between two packets ends without any error.
-    missing_s = _duration_s(container, stream) - reached_s
-    if damaged or missing_s > _DURATION_SLACK_S + _frame_step_s(stream):
-        promised = count_frames(source) or 0
-        share = f"{count} of about {promised}" if promised > count else count
-        problem = f"is damaged or cut short: only {share} frames were read. Copy it again."
-        raise file_error(source, problem)
+        return screen.show(frame)
+    except av.FFmpegError as error:
+        problem = f"has frames that cannot be turned into RGB ({error.strerror})."
+        raise file_error(source, f"{problem} Export it as H.264.") from error
 
 
-def _duration_s(container: Any, stream: Any) -> float:
-    """The video's own if known, since a camera's telemetry track may outlast it."""
-    if stream.duration:
-        return float(stream.duration * stream.time_base)
-    return (container.duration or 0) / 1e6
-
-
-def _frame_step_s(stream: Any) -> float:
-    return 1 / float(stream.guessed_rate or stream.average_rate or 25)
-
-
-def _display_matrix(frame: Any) -> tuple[int, ...]:
-    """(a, b, c, d), where the pixel at (x, y) is shown at (ax + cy, bx + dy).
-
-    `frame.rotation` alone would take a mirrored clip for one that is upside down.
-    """
-    data = frame.side_data.get("DISPLAYMATRIX")
-    if data is None:
-        return 1, 0, 0, 1
-    return tuple(np.frombuffer(bytes(data), np.int32)[[0, 1, 3, 4]].tolist())
-
-
-def _upright(
-    pixels: UInt8[np.ndarray, "rows columns 3"], matrix: tuple[int, ...]
-) -> UInt8[np.ndarray, "height width 3"]:
-    a, b, c, d = matrix
-    if abs(b) > abs(a):
-        pixels, a, d = pixels.swapaxes(0, 1), c, b
-    return np.ascontiguousarray(pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1])
+def _empty_range(source: str, span: Span, reached_s: float) -> Mp3dError:
+    start_s = span.start_s or 0
+    if reached_s < start_s:
+        problem = f"has no frame from {start_s} s on: its last is at {reached_s:.3f} s."
+        return file_error(source, f"{problem} Give an earlier start.")
+    return file_error(source, f"has no frame from {start_s} to {span.end_s} s. Widen the range.")

@@ -20,6 +20,8 @@ _VIEW_WIDTH = 634
 _PLAN_HEIGHT = 250
 _CAPTION_HEIGHT = 48
 _GAP = 6
+PHOTO_PX = _PHOTO_WIDTHS[1]
+"""A photo with this many pixels on its longer side is drawn as well as a larger one."""
 _FOCAL_SOURCES = {
     "given": "as given",
     "exif": "from EXIF",

@@ -1,10 +1,9 @@
-from fractions import Fraction
-
 import numpy as np
 import pytest
 
 from mp3d_jax.geometry.skeletons import MP3D
 from mp3d_jax.scene import Camera, Frame, Person
+from tests.fixtures import media
 
 
 @pytest.fixture
@@ -16,24 +15,7 @@ def quarters():
 
 @pytest.fixture
 def write_video():
-    av = pytest.importorskip("av")
-
-    def write(path, images, ticks=None, *, pix_fmt="yuv420p", setup=None, options=None):
-        """H.264, with `ticks` in 25ths of a second."""
-        with av.open(str(path), "w", options=options) as file:
-            stream = file.add_stream("libx264", rate=25)
-            stream.height, stream.width = images[0].shape[:2]
-            stream.pix_fmt = pix_fmt
-            if setup:
-                setup(stream)
-            for tick, image in zip(ticks or range(len(images)), images, strict=True):
-                frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(image), "rgb24")
-                frame.pts, frame.time_base = tick, Fraction(1, 25)
-                file.mux(stream.encode(frame))
-            file.mux(stream.encode())
-        return path
-
-    return write
+    return media.write_video
 
 
 @pytest.fixture

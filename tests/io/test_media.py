@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -58,6 +59,28 @@ def test_bad_inputs_are_reported_and_the_rest_are_read(tmp_path):
     assert count_pictures(inputs) >= 1
     with pytest.raises(Mp3dError, match="holds no photos or videos"):
         listing(inputs)
+
+
+def test_pipes_devices_and_empty_files_get_one_line_each(tmp_path):
+    for suffix in ("jpg", "mp4"):
+        os.mkfifo(tmp_path / f"a.{suffix}")
+        (tmp_path / f"b.{suffix}").symlink_to(os.devnull)
+        (tmp_path / f"c.{suffix}").touch()
+    inputs, errors = [tmp_path, "nul\0.jpg"], []
+    assert listing(inputs, on_error=errors.append) == []
+    causes = ["not a regular file"] * 4 + ["is empty"] * 2 + ["not a possible file name"]
+    for cause, error in zip(causes, errors, strict=True):
+        assert cause in str(error)
+    assert count_pictures(inputs) <= 4
+
+
+def test_content_counts_for_more_than_the_name(tmp_path, write_video, quarters):
+    clip = write_video(tmp_path / "clip.mp4", [quarters] * 2).read_bytes()
+    Image.fromarray(quarters).save(tmp_path / "photo.mov", "HEIF")
+    for name in ("clip.jpg", "upload"):
+        (tmp_path / name).write_bytes(clip)
+    pictures = read_media([tmp_path / name for name in ("photo.mov", "clip.jpg", "upload")])
+    assert [picture.time for picture in pictures] == [None, 0, 0.04, 0, 0.04]
 
 
 def test_importing_needs_no_pyav():
