@@ -4,11 +4,13 @@
     python benchmarks/throughput.py PHOTO_FOLDER
 
 Ours is timed from decoded pixels to placed people. The peers are timed on their networks alone,
-with the same photos and as many people as our detector sends on, in each precision.
+with the same photos and as many people as our detector sends on, at our sizes of crop.
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -21,9 +23,10 @@ from PIL import Image
 import mp3d_jax
 from mp3d_jax.estimator import MIN_SCORE
 from mp3d_jax.io.media import read_media
+from mp3d_jax.models.keypoints.crop_network import CropNetworkConfig
 from mp3d_jax.pipeline.person_boxes import BoxFinder, fitted_size
 from mp3d_jax.runtime import compute_dtype, keep_freed_memory
-from mp3d_jax.weights.folder import read_folder
+from mp3d_jax.weights.folder import parse_config, read_folder
 from mp3d_jax.weights.parts import load_detector
 
 Run = Callable[[slice], object]
@@ -38,15 +41,17 @@ def main(folder: Path, /, photos: int = 60, model: str = "default") -> None:
     parts = read_folder(model)
     detector, config = load_detector(parts, compute_dtype())
     find_boxes = BoxFinder(detector, config, batch_size=1)
-    people = [len(find_boxes([Image.fromarray(image)], MIN_SCORE)[0].scores) for image in images]
+    boxes = [find_boxes([Image.fromarray(image)], MIN_SCORE)[0].xyxy_px for image in images]
+    people = list(map(len, boxes))
     sizes = [fitted_size(image.shape[1::-1], config) for image in images]
-    crop_size = parts.parts["keypoints"].config["crop_size_px"]
+    cropping = parse_config(CropNetworkConfig, parts.parts["keypoints"].config)
+    crop_sizes = [list(map(cropping.crop_size_for, corners)) for corners in boxes]
 
     estimator = mp3d_jax.load(model)
     runs: dict[str, Run] = {f"mp3d_jax, {compute_dtype()}": lambda s: estimator.predict(images[s])}
     for dtype in (torch.float32, torch.bfloat16):
         name = str(dtype).removeprefix("torch.")
-        runs[f"transformers' trunks, {name}"] = _trunks(sizes, people, crop_size, dtype)
+        runs[f"transformers' trunks, {name}"] = _trunks(sizes, crop_sizes, dtype)
         runs[f"Keypoint R-CNN, {name}"] = _keypoint_rcnn(images, people, dtype)
 
     estimator.predict(images)  # Compiles every shape.
@@ -69,21 +74,21 @@ def main(folder: Path, /, photos: int = 60, model: str = "default") -> None:
         )
 
 
-def _trunks(sizes: list, people: list[int], crop_size: list[int], dtype: torch.dtype) -> Run:
+def _trunks(sizes: list, crop_sizes: list[list], dtype: torch.dtype) -> Run:
     detr = transformers.DetrForObjectDetection.from_pretrained("facebook/detr-resnet-50")
     detr = detr.to(dtype, memory_format=torch.channels_last).eval()
     dinov2 = transformers.Dinov2Model.from_pretrained("facebook/dinov2-small").to(dtype).eval()
     pixels = [
         torch.rand(1, 3, h, w, dtype=dtype).to(memory_format=torch.channels_last) for w, h in sizes
     ]
-    crops = torch.rand(_BLOCK * max(people), 3, *crop_size[::-1], dtype=dtype)
+    crops = {(w, h): torch.rand(8, 3, h, w, dtype=dtype) for w, h in set(chain(*crop_sizes))}
 
     def run(block: slice) -> None:
         for image in pixels[block]:
             detr(image)
-        for chunk in crops[: sum(people[block])].split(8):
-            if len(chunk):
-                dinov2(chunk)
+        for size, count in Counter(chain(*crop_sizes[block])).items():
+            for done in range(0, count, 8):
+                dinov2(crops[size][: count - done])
 
     return run
 

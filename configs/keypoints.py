@@ -1,4 +1,4 @@
-"""The shipped crop network: an hourglass on DINOv2-S, with low-rank changes to the trunk.
+"""The crop network's first stage: an hourglass on DINOv2-S, with low-rank changes to the trunk.
 
 python train.py configs/keypoints.py --workdir runs/keypoints
 """

@@ -1,4 +1,4 @@
-"""The shipped crop network: that of keypoints.py, trained on with tighter and busier crops.
+"""The crop network of keypoints.py, trained on with tighter and busier crops.
 
 python train.py configs/keypoints_refined.py --workdir runs/keypoints_refined
 """

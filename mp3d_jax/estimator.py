@@ -102,6 +102,7 @@ class Estimator:
         end: float | None = None,
         stride: int = 1,
         boxes: PathLike | None = None,
+        images: PathLike | None = None,
         on_error: OnError | None = None,
         progress: Callable[[], None] | None = None,
         stop: Callable[[], bool] | None = None,
@@ -124,6 +125,7 @@ class Estimator:
             start, end: The seconds of each video to read.
             stride: Of videos and sequences, every so many frames are read.
             boxes: A file of the people's boxes, in place of the detector's.
+            images: The folder, video or COCO labels that the names in `boxes` belong to.
             on_error: Is told of each unreadable file or idle option, and the rest go on.
                 Otherwise it raises.
             progress: Is called after each image.
@@ -132,7 +134,7 @@ class Estimator:
         lens, settings = _lens(intrinsics, fov, calibration), Settings(smooth, capture_fps, height)
         _check_score(min_score)
         finish, report, spool = self._finisher(mesh), on_error or _raise, Spool()
-        own = None if boxes is None else self._own_boxes(boxes, min_score)
+        own = self._own_boxes(boxes, images, min_score)
         stop = stop or (lambda: False)
         read = read_images(inputs, sequence, Span(start, end, stride), report, spool)
         usable = usable_images(itertools.takewhile(lambda _: not stop(), read), lens, own, report)
@@ -199,10 +201,16 @@ class Estimator:
             self._fitters[mesh] = BodyFitter(mesh, self._lifting.skeleton)
         return lambda scene: self._fitters[mesh](shots_of(scene.frames))
 
-    def _own_boxes(self, path: PathLike, min_score: float) -> OwnBoxes:
+    def _own_boxes(
+        self, path: PathLike | None, images: PathLike | None, min_score: float
+    ) -> OwnBoxes | None:
+        if path is None:
+            if images is not None:
+                raise Mp3dError("--images says what the names in --boxes mean. Give both or none.")
+            return None
         if self._model.kind in (MUBYNET, HG_RCNN):
             raise Mp3dError("This model finds its own people. Use your boxes with the default one.")
-        return OwnBoxes(read_boxes(path), min_score)
+        return OwnBoxes(read_boxes(path, images=images), min_score)
 
     def _assemble(self, seen: Seen, lens: Lens, settings: Settings, report: OnError) -> Scene:
         scene = assemble(seen, lens, settings, self._lifting, self._guess_cameras)

@@ -37,12 +37,14 @@ class Predict(Options):
     """Take every Nth frame of videos and sequences."""
     boxes: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
     """Your own boxes in place of the detector's, as COCO's JSON or as CSV."""
+    images: Annotated[str | None, tyro.conf.arg(metavar="PATH")] = None
+    """The folder, video or COCO labels that the names in --boxes belong to."""
 
     def run(self, terminal: Terminal) -> None:
         if not self.inputs:
             raise Mp3dError("There is no input. Give a photo, a folder or a video.")
         self.formats()
-        files = [*self.inputs, *filter(None, (self.boxes, self.calibration))]
+        files = [*self.inputs, *filter(None, (self.boxes, self.images, self.calibration))]
         results.prepare_folder(self.out, files)
         total = count_pictures(self.inputs, Span(self.start, self.end, self.stride))
         advance = terminal.bar("Finding people", total)
@@ -58,6 +60,7 @@ class Predict(Options):
             end=self.end,
             stride=self.stride,
             boxes=self.boxes,
+            images=self.images,
             on_error=terminal.report,
             progress=progress,
             stop=terminal.is_interrupted,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import grain
@@ -28,6 +28,7 @@ from mp3d_jax.weights.parts import DetectorConfig, part_of
 from mp3d_jax.weights.tables import fill, named_tensors
 
 _VALIDATION_BATCH = 8
+_SMALL_EVERY = 6
 _MOST_LOADING_THREADS = 16
 _find_joints = nnx.jit(CropNetwork.find_joints)
 
@@ -53,13 +54,16 @@ class KeypointTask(Task[CropNetwork]):
     """A model folder whose crop network, of the same sizes, is trained further."""
     similarity_weight: float = 0.0
     """Of a loss on the decoded joints, by COCO's keypoint similarity."""
+    averaged_with: tuple[tuple[str, float], ...] = ()
+    """(model folder, share): earlier stages, mixed into the exported weights after validation."""
 
     def build(self, rngs: nnx.Rngs) -> CropNetwork:
         model = CropNetwork(self.network, dtype=compute_dtype(), rngs=rngs)
         import_dinov2(model.trunk, read_trunk(self.trunk))
+        for folder, _ in self.averaged_with:  # A wrong one must not come to light after the run.
+            fill(nnx.clone(model), _crop_tensors(folder), what=folder, only=nnx.Param)
         if self.start_from:
-            part = part_of(read_folder(self.start_from), "keypoints", "crop_network")
-            fill(model, part.tensors, what=self.start_from, only=nnx.Param)
+            fill(model, _crop_tensors(self.start_from), what=self.start_from, only=nnx.Param)
         return model
 
     def batches(self, data: Path, run: Run) -> Iterator[Batch]:
@@ -75,12 +79,17 @@ class KeypointTask(Task[CropNetwork]):
         def cut(step: int) -> Batch:
             sizes = [(w, h) for until, w, h in self.early_crops if step < until * run.steps]
             size = sizes[0] if sizes else self.network.crop_size_px
+            how = self.augmentation
+            if self.network.small_box_px and step % _SMALL_EVERY == 0:
+                # People so small are hardly ever labelled, so blurred ones stand in.
+                size = self.network.small_crop_size_px
+                how = dataclasses.replace(how, low_resolution_chance=0.8)
             examples = []
             for row in rows:
                 cutter, photo, person = mixed[step * run.batch_size + row]
                 rng = np.random.default_rng([run.seed, step, row])
-                example = cutter.augmented(photo, person, size, self.augmentation, rng)
-                if rng.random() < self.augmentation.neighbour_chance:
+                example = cutter.augmented(photo, person, size, how, rng)
+                if rng.random() < how.neighbour_chance:
                     cutter, photo, person = mixed[int(rng.integers(run.steps * run.batch_size))]
                     other = cutter.plain(photo, person, size)
                     example = with_neighbour(example, other, cutter.target, rng)
@@ -133,7 +142,14 @@ class KeypointTask(Task[CropNetwork]):
 
     def export(self, model: CropNetwork) -> dict[str, Part]:
         tensors = {k: np.asarray(v) for k, v in named_tensors(model, nnx.Param).items()}
-        training = {"data": [repr(source.reader) for source in self.sources]}
+        training: dict = {"data": [repr(source.reader) for source in self.sources]}
+        if self.averaged_with:
+            earlier = [(_crop_tensors(folder), share) for folder, share in self.averaged_with]
+            tensors = {
+                name: own + sum(share * (other[name] - own) for other, share in earlier)
+                for name, own in tensors.items()
+            }
+            training["averaged after validation with"] = dict(self.averaged_with)
         config = dataclasses.asdict(self.network)
         return {
             "detector": Part("detr", dataclasses.asdict(DetectorConfig()), DETR_RESNET_50),
@@ -148,6 +164,10 @@ class KeypointTask(Task[CropNetwork]):
     def _cutter(self, source: Source, data: Path) -> PersonCrops:
         target = Skeleton(self.network.joints)
         return PersonCrops(source.reader.skeleton(data), target, self.network.margin)
+
+
+def _crop_tensors(folder: str) -> Mapping[str, np.ndarray]:
+    return part_of(read_folder(folder), "keypoints", "crop_network").tensors
 
 
 def _masked_mean(values: Array, mask: Array, axis: int | None = None) -> Array:

@@ -117,6 +117,7 @@ def _task(task, root):
         case KeypointTask():
             weights = (root / "dinov2" / "model.safetensors").read_bytes()
             sizes = {"taps": (0, 1), "channels": (4, 4), "crop_size_px": (28, 28)}
+            sizes["small_crop_size_px"] = 14, 28
             return replace(
                 task,
                 sources=tuple(
@@ -126,6 +127,7 @@ def _task(task, root):
                 trunk=Trunk("dinov2", hashlib.sha256(weights).hexdigest()),
                 early_crops=(),
                 start_from=None,
+                averaged_with=(),
             )
     raise NotImplementedError(f"Say here how a {type(task).__name__} shrinks.")
 
