@@ -8,8 +8,7 @@ from importlib import resources
 from pathlib import Path
 from string import Template
 
-from mp3d_jax.io.files import file_error, replacing
-from mp3d_jax.io.names import identity
+from mp3d_jax.io.files import replacing
 from mp3d_jax.io.viewer.records import records
 from mp3d_jax.scene import Scene
 
@@ -22,8 +21,6 @@ _SCRIPTS = (
 
 def write_viewer(scene: Scene, path: Path, *, progress: Callable[[], None] | None = None) -> None:
     """Write the page, calling `progress` after each frame."""
-    if identity(path) in map(identity, {frame.source for frame in scene.frames}):
-        raise file_error(path, "is an input and would be lost. Choose another folder.")
     style, scripts = _asset("style.css"), [_asset(f"{name}.js") for name in _SCRIPTS]
     policy = (
         f"default-src 'none'; script-src {' '.join(map(_digest, scripts))}; "

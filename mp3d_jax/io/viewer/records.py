@@ -1,6 +1,5 @@
 """A scene as the JSON records that the page holds. Each frame's are read only when it is shown."""
 
-import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -33,18 +32,12 @@ def records(scene: Scene) -> Iterator[tuple[str, Record]]:
         yield "model", _model(body)
 
     names, models = short_names(frame.source for frame in scene.frames), list(bodies)
-    for shot in shots_of(list(map(_without_unknown_floor, scene.frames))):
+    for shot in shots_of(scene.frames):
         stage, side_px = fit_stage(shot, skeleton), image_side_px(len(shot), len(scene.frames))
         yield "shot", _shot(shot, stage) | {"name": names[shot[0].source]}
-        for frame, pixels in zip(shot, backgrounds(shot), strict=True):
+        for frame, pixels in zip(shot, backgrounds(shot, side_px), strict=True):
             yield "image", {} if pixels is None else {"webp": packed_image(pixels, side_px)}
             yield "frame", _frame(frame, stage.under(frame), models) | {"name": names[frame.source]}
-
-
-def _without_unknown_floor(frame: Frame) -> Frame:
-    if frame.floor and not np.isfinite([*frame.floor.up, frame.floor.camera_height]).all():
-        return dataclasses.replace(frame, floor=None)
-    return frame
 
 
 def _shot(shot: Sequence[Frame], stage: Stage) -> Record:

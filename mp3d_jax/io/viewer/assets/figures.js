@@ -138,8 +138,9 @@ class Figures extends THREE.Group {
       } else if (layers.skeletons) {
         this.addSkeleton(person, colours, radius, grounded);
       }
-      if (grounded) this.addFooting(person, colours[0], radius);
-      if (layers.intervals && !throughCamera && !dimmed) this.addInterval(person, state, radius);
+      const inCrowd = shot.isCrowd && person.id !== state.chosen;
+      if (grounded) this.addFooting(person, colours[0], radius, inCrowd);
+      if (layers.intervals && !throughCamera && !dimmed) this.addInterval(person, state, radius, inCrowd);
     }
     for (const batch of Object.values(this.batches)) batch.commit();
   }
@@ -165,19 +166,18 @@ class Figures extends THREE.Group {
   }
 
   /** Without a plumb line, someone above the floor would seem to stand further back on it. */
-  addFooting({ world, worldCentre }, colour, radius) {
+  addFooting({ world, worldCentre }, colour, radius, inCrowd) {
     const lowest = worldCentre.clone().setZ(Math.min(...world.filter(isKnown).map(({ z }) => z)));
-    this.batches.rings.ball(onFloor(lowest), 0.36, colour.clone().multiplyScalar(0.55));
+    if (!inCrowd) this.batches.rings.ball(onFloor(lowest), 0.36, colour.clone().multiplyScalar(0.55));
     if (Math.abs(lowest.z) > 0.25) this.batches.bars.rod(onFloor(lowest), lowest, 0.35 * radius, colour);
   }
 
-  addInterval(person, { frame, shot, chosen, layers }, radius) {
+  addInterval(person, { frame, layers }, radius, inCrowd) {
     const { bars, barEnds } = this.batches;
     const [near, far] = intervalOf(person, frame.eye);
-    const crowd = shot.mostPeople > 8 && person.id !== chosen;
-    const thickness = (crowd ? 0.45 : 1) * radius;
+    const thickness = (inCrowd ? 0.4 : 0.8) * radius;
     bars.rod(near, far, thickness, person.colours[0]);
     for (const end of [near, far]) barEnds.ball(end, 2 * thickness, person.colours[0]);
-    if (layers.camera && !crowd) bars.rod(frame.eye, near, 0.2 * radius, person.colours[0]);
+    if (layers.camera && !inCrowd) bars.rod(frame.eye, near, 0.2 * radius, person.colours[0]);
   }
 }

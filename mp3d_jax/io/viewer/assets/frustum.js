@@ -11,11 +11,14 @@ class Frustum extends THREE.Group {
     this.add(this.screen, this.edges);
   }
 
-  open({ camera: { rays }, area }) {
+  open({ camera: { rays, known }, area }, sample) {
+    this.corners = [];
+    if (!known) return;
     const side = Math.sqrt(rays.length);
     const size = Math.max(...boxOf(rays).getSize(new THREE.Vector2()));
     const reach = area.getCenter(new THREE.Vector2()).length();
-    this.depth = Math.min(Math.max(0.2 * reach, 0.5) / size, 0.25 * reach);
+    const nearest = Math.min(reach, ...sample.map((person) => person.centre.z));
+    this.depth = Math.max(Math.min(Math.max(0.2 * reach, 0.5) / size, 0.3 * nearest), 0.1);
     const points = rays.map(({ x, y }) => new THREE.Vector3(x, y, 1).multiplyScalar(this.depth));
     this.corners = [0, side - 1, side * side - 1, side * (side - 1)].map((i) => points[i]);
     const apex = new THREE.Vector3();
@@ -28,7 +31,7 @@ class Frustum extends THREE.Group {
     for (let i = 0; i < uv.count; i++) uv.setY(i, 1 - uv.getY(i));
   }
 
-  update({ frame, image, layers }, throughCamera) {
+  update({ shot, frame, image, layers }, throughCamera) {
     const { material } = this.screen;
     if (image !== (material.map?.image ?? null)) {
       material.map?.dispose();
@@ -39,7 +42,7 @@ class Frustum extends THREE.Group {
     Object.assign(material, { transparent: !throughCamera, depthWrite: !throughCamera, needsUpdate: true });
     this.screen.renderOrder = throughCamera ? UNDER.backdrop : 0;
     this.matrix.copy(frame.toWorld);
-    this.visible = layers.camera;
+    this.visible = layers.camera && shot.camera.known;
     this.throughCamera = throughCamera;
   }
 

@@ -26,7 +26,7 @@ const GROUND_FRAGMENT = `
     float line = max(0.5 * lines(1.0), 0.85 * lines(5.0));
     vec3 ink = mix(vec3(1.0), vec3(0.36, 0.40, 0.51), fill);
     vec3 colour = mix(ink, vec3(0.165, 0.188, 0.243), fill * (1.0 - line));
-    gl_FragColor = vec4(colour, max(fill, line) * (1.0 - smoothstep(0.0, fade, outside)));
+    gl_FragColor = vec4(colour, max(fill, 0.55 * line) * (1.0 - smoothstep(0.0, fade, outside)));
   }`;
 
 class Ground extends THREE.Mesh {
@@ -58,13 +58,17 @@ class Ground extends THREE.Mesh {
     for (const [name, value] of Object.entries(values)) this.material.uniforms[name].value = value;
   }
 
-  /** Metres ahead of the camera, along the right edge, as many as there is room for. */
-  drawScale(context, toScreen) {
+  /** Metres ahead of the camera, along the edge on the viewer's side, where they cover nobody. */
+  drawScale(context, toScreen, viewer, marks) {
     Object.assign(context, { font: `12px ${FONT}`, fillStyle: "#9aa3b6", textAlign: "center", textBaseline: "middle" });
     const far = this.area.max.y;
-    const at = (y) => toScreen(new THREE.Vector3(Math.floor(this.area.max.x) + 0.5, y, 0));
+    const x = Math.floor(viewer.x < this.position.x - 1 ? this.area.min.x : this.area.max.x) + 0.5;
+    const at = (y) => toScreen(new THREE.Vector3(x, y, 0));
+    const figures = marks.map(({ points }) => boxOf(points).expandByScalar(14));
     const isRoomy = (step) => far / step < 40 && !(at(far).distanceTo(at(far - step)) < 36);
     const step = [1, 2, 5, 10, 20, 50, 100].find(isRoomy) ?? Infinity;
-    for (let y = step; y <= far; y += step) context.fillText(`${y} m`, ...at(y));
+    for (let y = step; y <= far; y += step) {
+      if (!figures.some((figure) => figure.containsPoint(at(y)))) context.fillText(`${y} m`, ...at(y));
+    }
   }
 }

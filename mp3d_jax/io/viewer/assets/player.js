@@ -25,7 +25,8 @@ class Player {
 
   seek(position) {
     this.play(false);
-    this.want(THREE.MathUtils.clamp(position, 0, this.shot.length - 1));
+    this.slider.value = position; // It clamps.
+    this.want(this.slider.valueAsNumber);
   }
 
   play(playing) {
@@ -52,7 +53,7 @@ class Player {
 
   /** One image is decoded at a time. Frames that were wanted only meanwhile are skipped. */
   async want(position) {
-    this.position = this.slider.value = position;
+    this.position = position;
     if (this.busy) return;
     const { shot } = this;
     this.busy = true;
@@ -61,7 +62,9 @@ class Player {
     const frame = shot.frame(position);
     this.show(shot, frame, image);
     this.describe(shot, frame);
-    if (shot !== this.shot || position !== this.position) this.want(this.position);
+    const latest = shot === this.shot && position === this.position;
+    if (latest || this.playing) this.slider.value = position;
+    if (!latest) this.want(this.position);
   }
 
   describe({ times, length, name }, frame) {

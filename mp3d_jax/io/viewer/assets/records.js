@@ -39,9 +39,11 @@ class Shot {
   constructor(record) {
     Object.assign(this, record);
     this.camera.rays = unpackPoints(record.camera.rays, THREE.Vector2, 2);
+    this.camera.known = this.camera.rays.every(isKnown);
     this.area = new THREE.Box2(
       ...[record.low, record.high].map((corner) => new THREE.Vector2(...unpack(corner))),
     );
+    this.isCrowd = record.mostPeople > 8;
     this.elements = { frame: [], image: [] };
   }
 

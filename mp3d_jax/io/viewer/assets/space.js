@@ -41,7 +41,9 @@ class Space {
   open(shot, sample) {
     this.sample = sample;
     this.focus = new THREE.Vector3(...shot.area.getCenter(new THREE.Vector2()), 1);
-    this.parts.frustum.open(shot);
+    this.parts.frustum.open(shot, sample);
+    document.querySelector("#views [value=camera]").disabled = !shot.camera.known;
+    if (this.preset === "camera" && !shot.camera.known) this.preset = "overview";
     this.view = this.preset;
     this.viewpoint.stop();
   }
@@ -87,19 +89,22 @@ class Space {
       const angles = { ...ANGLES[preset] };
       const size = shot.area.clone().expandByPoint(new THREE.Vector2()).getSize(new THREE.Vector2());
       if (preset === "above" && size.y > size.x && room.x > 1.25 * room.y) angles.azimuth = 90;
-      this.fitted = { key, shot, pose: fittedPose(angles, this.landmarks(preset), this.focus, room) };
+      const points = this.landmarks(preset);
+      const poses = [angles.azimuth].flat().map((azimuth) => fittedPose({ ...angles, azimuth }, points, this.focus, room));
+      this.fitted = { key, shot, pose: clearestPose(poses, shot.frame(0).people) };
     }
     return this.fitted.pose;
   }
 
   /** What a preset must show. The overview leaves out a camera so far off that people are specks. */
   landmarks(preset) {
-    const { area } = this.state.shot;
+    const { area, mostPeople } = this.state.shot;
+    const withBars = preset !== "overview" || mostPeople <= 2;
     const { eye, toWorld } = this.state.shot.frame(0);
     const points = this.sample.flatMap((person) => [
       ...person.world,
       onFloor(person.worldCentre),
-      ...(preset === "overview" ? [] : intervalOf(person, eye)),
+      ...(withBars ? intervalOf(person, eye) : []),
     ]);
     if (!points.length) points.push(...[area.min, area.max].map(({ x, y }) => new THREE.Vector3(x, y, 0)));
     if (preset !== "overview" || area.min.y < 8 + area.getSize(new THREE.Vector2()).length()) {
@@ -144,7 +149,9 @@ class Space {
     const { frame, layers } = this.state;
     const context = cleared(byId("space-tags"));
     this.marks = frame.people.map((person) => ({ person, points: person.world.map(toScreen) }));
-    if (layers.floor && !this.throughCamera) this.parts.ground.drawScale(context, toScreen);
+    if (layers.floor && !this.throughCamera) {
+      this.parts.ground.drawScale(context, toScreen, this.viewpoint.camera.position, this.marks);
+    }
     if (layers.labels) drawTags(context, this.marks, this.state);
     for (const button of byId("views").children) button.setAttribute("aria-pressed", button.value === this.view);
   }

@@ -23,7 +23,7 @@ function cleared(canvas) {
 function drawTags(context, marks, state) {
   const { clientWidth, clientHeight } = context.canvas;
   const screen = new THREE.Box2(new THREE.Vector2(), new THREE.Vector2(clientWidth, clientHeight));
-  const crowd = state.shot.mostPeople > 8;
+  const crowd = state.shot.isCrowd;
   const height = crowd ? 17 : 21;
   const rank = ({ person }) => (person.id === state.chosen ? -1 : person.distance || 0);
   const taken = [];

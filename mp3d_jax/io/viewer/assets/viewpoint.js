@@ -6,7 +6,7 @@ const GLIDE_MS = 550;
 const { degToRad, radToDeg, lerp, smootherstep } = THREE.MathUtils;
 // Degrees round to the right of the camera, and up. Long lenses keep the last two near to scale.
 const ANGLES = {
-  overview: { azimuth: 38, elevation: 19, fov: 34 },
+  overview: { azimuth: [28, -28, 42, -42, 58, -58], elevation: 21, fov: 34 },
   person: { azimuth: 30, elevation: 14, fov: 34 },
   side: { azimuth: 90, elevation: 6, fov: 14 },
   above: { azimuth: 0, elevation: 89.9, fov: 14 },
@@ -30,6 +30,23 @@ function fittedPose({ azimuth, elevation, fov }, points, focus, room) {
   const depth = focus.clone().applyQuaternion(inverse).z;
   const target = new THREE.Vector3(x.middle, y.middle, depth).applyQuaternion(turn);
   return { target, turn, fov, distance: Math.max(Math.max(x.back, y.back) - depth, 1) };
+}
+
+/** The one of `poses` in which people are largest and hide each other least. */
+function clearestPose(poses, people) {
+  const merits = poses.map(({ target, turn, distance }) => {
+    const inverse = turn.clone().invert();
+    const figures = people
+      .filter((person) => isKnown(person.centre))
+      .map(({ worldCentre }) => {
+        const { x, y, z } = worldCentre.clone().sub(target).applyQuaternion(inverse);
+        const size = 1 / Math.max(distance - z, 1);
+        return { x: x * size, y: y * size, size };
+      });
+    const hides = (a, b) => a.size > b.size && Math.abs(a.x - b.x) < 0.6 * a.size && Math.abs(a.y - b.y) < 1.5 * a.size;
+    return figures.reduce((sum, b) => sum + b.size * (figures.some((a) => hides(a, b)) ? 0.2 : 1), 0);
+  });
+  return poses[merits.indexOf(Math.max(...merits))];
 }
 
 /** The pose of the camera that took the image, just wide enough for all of it. */
