@@ -58,11 +58,13 @@ def parse_asf(text: str) -> Asf:
     bones, parents = {}, ["root"]
     for parent in parents:
         for name in children.get(parent, []):
+            if name in parents:
+                raise ValueError(f"{name} is in the hierarchy twice")
             bone = fields[name]
             bones[name] = Bone(
                 parent,
-                np.array(bone["direction"], float) * float(bone["length"][0]) * unit_m,
-                _rotation(np.array(bone["axis"][:3], float)),
+                np.array(bone["direction"], float).reshape(3) * float(bone["length"][0]) * unit_m,
+                _rotation(np.array(bone["axis"][:3], float).reshape(3)),
                 tuple(channel.lower() for channel in bone.get("dof", [])),
             )
             parents.append(name)

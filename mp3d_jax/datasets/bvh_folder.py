@@ -58,7 +58,7 @@ class Bvh:
             stride = max(round(1 / (clip.frame_time_s * self.rate_hz)), 1)
             with np.errstate(divide="raise", invalid="raise"):
                 joints = standard_joints(dataclasses.replace(clip, values=clip.values[::stride]))
-        except (ValueError, FloatingPointError) as error:
+        except (ValueError, ArithmeticError) as error:
             problem = f"is not a BVH clip of a person: {error}. Export it again, or remove it."
             raise file_error(path, problem) from error
         name = path.relative_to(folder)

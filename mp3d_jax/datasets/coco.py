@@ -15,6 +15,7 @@ from mp3d_jax.datasets.published import require
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.boxes import BODY_SHARE
 from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.io.fields import about, identifier, table, unexpected
 from mp3d_jax.io.files import file_error, read_json, reading
 
 _SOURCE = "cocodataset.org"
@@ -45,26 +46,24 @@ class Coco:
             for person in labels["annotations"]:
                 if person["category_id"] == category["id"]:
                     by_image[person["image_id"]].append(_person(person, joints))
-            photos = [
-                (image, image["file_name"], by_image[image["id"]]) for image in labels["images"]
-            ]
-        except (KeyError, TypeError, ValueError) as error:
+            photos = [_photo(image, by_image[image["id"]]) for image in labels["images"]]
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
             raise file_error(
                 path,
                 f"has a faulty entry ({error!r}). An image needs id and file_name; an annotation "
                 f"needs image_id, category_id, a bbox and {3 * joints} numbers as keypoints.",
             ) from error
-        counts = collections.Counter(name for _, name, _ in photos)
+        counts = collections.Counter(name for name, _, _ in photos)
         if twice := [name for name, count in counts.items() if count > 1]:
             raise file_error(path, f"lists {twice[0]} twice. Give each photo one entry.")
-        for image, name, people in photos:
+        for name, size, people in photos:
             # COCO's boxes count from the image's corner, and its keypoints from pixel centres.
             boxes = np.array([p.box_xywh for p in people], np.float32).reshape(-1, 4)
             corner = boxes[:, :2] - 0.5
             xyv = np.array([p.joints_xyv for p in people], np.float32).reshape(-1, joints, 3)
             yield Photo(
                 name=name,
-                encoded=_checked_bytes(root / self.images / name, image),
+                encoded=_checked_bytes(root / self.images / name, size),
                 boxes_xyxy_px=np.concatenate([corner, corner + boxes[:, 2:]], axis=1),
                 joints_px=xyv[..., :2],
                 labelled=xyv[..., 2] > 0,
@@ -80,6 +79,13 @@ class _Person(NamedTuple):
     crowd: bool
 
 
+def _photo(entry: dict, people: list[_Person]) -> tuple[str, list[float], list[_Person]]:
+    """Its name, and its width and height, which are 0 where not stated."""
+    if not isinstance(name := entry["file_name"], str):
+        raise TypeError(f"file_name is {name!r}")
+    return name, [float(entry.get(side) or 0) for side in ("width", "height")], people
+
+
 def _person(entry: dict, joints: int) -> _Person:
     box = np.array(entry["bbox"], np.float32).reshape(4)
     xyv = np.array(entry.get("keypoints") or [0] * 3 * joints, np.float32).reshape(joints, 3)
@@ -89,7 +95,7 @@ def _person(entry: dict, joints: int) -> _Person:
     return _Person(box, xyv, area, bool(entry.get("iscrowd")))
 
 
-def _checked_bytes(path: Path, entry: dict) -> bytes:
+def _checked_bytes(path: Path, size: list[float]) -> bytes:
     """Labels made on a resized or turned copy would otherwise be trained on in silence."""
     with reading(require(path, _SOURCE)):
         encoded = path.read_bytes()
@@ -99,7 +105,7 @@ def _checked_bytes(path: Path, entry: dict) -> bytes:
             width, height = image.size[::-1] if sideways else image.size
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise file_error(path, "is not an image. Mend it, or remove it from the labels.") from error
-    stated = float(entry.get("width") or width), float(entry.get("height") or height)
+    stated = size[0] or width, size[1] or height
     if stated != (width, height):
         raise file_error(
             path,
@@ -114,8 +120,16 @@ def read_labels(path: Path) -> dict:
     tables = ("images", "annotations", "categories")
     if not isinstance(labels, dict) or not all(isinstance(labels.get(t), list) for t in tables):
         raise file_error(path, f"is not in COCO's layout, which has {', '.join(tables)}.")
-    if not any(category.get("keypoints") for category in labels["categories"]):
-        raise file_error(path, "has no category with keypoints. Give a person_keypoints file.")
+    with about(path):
+        images, _, categories = (table(labels, name) for name in tables)
+        if not any(category.get("keypoints") for category in categories):
+            raise Mp3dError("has no category with keypoints. Give a person_keypoints file.")
+        names = people_category(labels)["keypoints"]
+        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+            raise unexpected("keypoints", names, "a list of joint names")
+        for i, image in enumerate(images):
+            with about(f"images[{i}]"):
+                identifier(image, "id")
     return labels
 
 

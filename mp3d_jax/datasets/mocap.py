@@ -64,14 +64,16 @@ class AsfAmc:
             with reading(root / self.archive / name):
                 asf, amc = (files[n]().decode("utf-8-sig", "replace") for n in (skeleton, name))
             try:
-                joints = standard_joints(parse_asf(asf), parse_amc(amc))
-            except (ValueError, LookupError) as error:
+                with np.errstate(divide="raise", invalid="raise", over="raise"):
+                    joints = standard_joints(parse_asf(asf), parse_amc(amc))
+                    joints = np.asarray_chkfinite(joints, np.float32)
+            except (ValueError, LookupError, ArithmeticError) as error:
                 raise file_error(
                     self.archive,
                     f"{name} or its skeleton is damaged, or lacks the bones of CMU's layout "
                     f"({error!r}).",
                 ) from error
-            yield Motion(str(name), skeleton.stem, joints.astype(np.float32))
+            yield Motion(str(name), skeleton.stem, joints)
 
     def _files(self, root: Path) -> dict[PurePosixPath, Callable[[], bytes]]:
         """A folder's are read one at a time, since all of CMU's are gigabytes."""

@@ -74,8 +74,8 @@ def read_cameras(sequence: Path) -> dict[str, Camera]:
     stored = read_json(path)
     with parsing(path, SOURCE):
         return {
-            entry["name"]: Camera(
-                (int(entry["resolution"][0]), int(entry["resolution"][1])),
+            str(entry["name"]): Camera(
+                _size(entry["resolution"]),
                 np.asarray_chkfinite(entry["R"], float).reshape(3, 3),
                 np.asarray_chkfinite(entry["t"], float).reshape(3) / 100,
                 np.asarray_chkfinite(entry["K"], float)[[0, 1, 0, 1], [0, 1, 2, 2]],
@@ -174,6 +174,11 @@ def _photo(name: str, bodies: Bodies, camera: Camera) -> Photo:
     )
     known = np.isfinite(xy_px).all(axis=-1)
     return photo_of(name, b"", camera.size_px, xy_px, known, camera_m, camera.intrinsics_px)
+
+
+def _size(resolution: object) -> tuple[int, int]:
+    width, height = np.array(resolution, np.int32).tolist()
+    return int(width), int(height)
 
 
 def _calibration(sequence: Path) -> Path:

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import lzma
+import os
 import struct
 import tarfile
 import zlib
@@ -19,7 +20,8 @@ _PACKING_ERRORS = (lzma.LZMAError, zlib.error)
 
 
 def require(path: Path, source: str) -> Path:
-    if not path.exists():
+    # Unlike Path.exists, this does not raise for a name in the labels that is too long.
+    if not os.path.exists(path):  # noqa: PTH110
         raise file_error(path, f"is missing. Set --data, or get it from {source}.")
     return path
 
@@ -38,7 +40,7 @@ def parsing(path: Path, source: str) -> Iterator[None]:
         path.open("rb").close()
     try:
         yield
-    except (*_DAMAGE, *_FORMAT_ERRORS, *_PACKING_ERRORS) as error:
+    except (*_DAMAGE, *_FORMAT_ERRORS, ArithmeticError, RecursionError, *_PACKING_ERRORS) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         problem = f"is damaged, or not as published ({cause}). Get it again from {source}."
         raise file_error(path, problem) from error

@@ -67,7 +67,7 @@ def from_results(path: Path, labels: dict) -> Source:
             )
         rows = _in_order(labels, list(rows))
         people = _people(labels, rows)[0].replace(score=np.array([float(r["score"]) for r in rows]))
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise file_error(
             path,
             f"is not a results file ({error!r}). Give a list of objects with image_id, "

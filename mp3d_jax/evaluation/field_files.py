@@ -88,7 +88,7 @@ def from_moon_file(path: Path, folder: Path, reader: Human36m) -> Source:
     results = read_json(path)
     try:
         poses = {frames.get(row["image_id"]): np.array(row["joint_cam"], float) for row in results}
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise file_error(path, "is not a list of objects with image_id and joint_cam.") from error
     if shapes := {pose.shape for pose in poses.values()} - {(17, 3)}:
         raise file_error(path, f"has a joint_cam of {shapes.pop()}, not (17, 3).")

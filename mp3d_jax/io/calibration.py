@@ -114,10 +114,10 @@ def _keys(fields: dict[str, Any], pattern: str) -> list[str]:
 
 
 def _key(fields: dict[str, Any], pattern: str) -> str | None:
-    first, *others = _keys(fields, pattern) or [None]
-    if others:
-        raise Mp3dError(f'has both "{first}" and "{others[0]}". Keep one.')
-    return first
+    keys = _keys(fields, pattern)
+    if len(keys) > 1:
+        raise Mp3dError(f'has both "{keys[0]}" and "{keys[1]}". Keep one.')
+    return keys[0] if keys else None
 
 
 def _values(fields: dict[str, Any], key: str) -> Float[np.ndarray, " n"]:

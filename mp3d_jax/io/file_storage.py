@@ -14,7 +14,7 @@ def parse_storage(text: str) -> Any:
         if text.lstrip().startswith("<"):
             return _tree(ElementTree.fromstring(text.lstrip()))
         # OpenCV's header is not YAML's, and its JSON has comments. What is left is YAML.
-        text = re.sub(r"(?m)^%YAML.*|(?<!\S)//.*", "", text.expandtabs(2))
+        text = re.sub(r"(?m)^%YAML[^\r\n]*|(?<!\S)//[^\r\n]*", "", text.expandtabs(2))
         # This loader builds no objects, and passes over tags such as !!opencv-matrix.
         return next(filter(None, yaml.load_all(text, yaml.BaseLoader)), None)
     except yaml.MarkedYAMLError as error:

@@ -122,8 +122,10 @@ def _frame(fields: dict[str, Any], joints: int) -> Frame:
     camera = fields["camera"]
     if camera["focal_source"] not in get_args(FocalSource):
         raise ValueError(f"focal_source is {camera['focal_source']!r}")
-    if not isinstance(image_id := fields.get("image_id"), int | str | None):
-        raise ValueError("an image_id is neither a whole number nor text")
+    fx, fy, cx, cy = lens = [_float(camera[name]) for name in ("fx", "fy", "cx", "cy")]
+    if not (np.isfinite(lens).all() and min(fx, fy) > 0):
+        raise ValueError(f"an impossible camera has fx, fy, cx, cy = {lens}")
+    image_id = fields.get("image_id")
     return Frame(
         source=str(fields["source"]),
         index=_whole(fields, "index"),
@@ -134,11 +136,15 @@ def _frame(fields: dict[str, Any], joints: int) -> Frame:
             height=_whole(camera, "height", 1),
             focal_source=camera["focal_source"],
             distortion=_distortion(camera.get("distortion") or ()),
-            **{name: _float(camera[name]) for name in ("fx", "fy", "cx", "cy", "focal_sd")},
+            fx=fx,
+            fy=fy,
+            cx=cx,
+            cy=cy,
+            focal_sd=_float(camera["focal_sd"]),
         ),
         people=tuple(_person(person, joints) for person in fields["people"]),
         floor=None if fields.get("floor") is None else _floor(fields["floor"]),
-        image_id=image_id,
+        image_id=image_id if isinstance(image_id, str | None) else int(image_id),
     )
 
 

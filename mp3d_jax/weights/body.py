@@ -13,6 +13,7 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.body.autoencoder import Autoencoder, AutoencoderConfig
 from mp3d_jax.models.body.skinning import BodyModel, Rig
 from mp3d_jax.weights.body_smpl import read_smpl
+from mp3d_jax.weights.configs import building
 from mp3d_jax.weights.folder import ANNY, SHIPPED, Part, parse_config, read_folder
 from mp3d_jax.weights.parts import part_of
 from mp3d_jax.weights.tables import build_filled, named_tensors
@@ -48,7 +49,8 @@ def load_autoencoder(name_or_folder: str | os.PathLike[str]) -> tuple[Autoencode
     def build() -> Autoencoder:
         return Autoencoder(config, body.rig, rngs=nnx.Rngs(0))
 
-    return build_filled(build, part.tensors, what="weights.safetensors"), body
+    with building():
+        return build_filled(build, part.tensors, what="weights.safetensors"), body
 
 
 def export_autoencoder(model: Autoencoder, training: dict[str, Any]) -> dict[str, Part]:

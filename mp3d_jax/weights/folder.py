@@ -1,20 +1,22 @@
 """Model folders: `model.json`, `weights.safetensors` and a model card. They hold no code."""
 
+import contextlib
 import dataclasses
 import json
 import os
-import typing
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.weights.configs import FAULTS, cause_of, parse_config
 from mp3d_jax.weights.hub import Trunk
 
-Config = TypeVar("Config")
+__all__ = ["ANNY", "SHIPPED", "ModelFolder", "Part", "parse_config", "read_folder", "write_folder"]
 
 FORMAT, VERSION = "mp3d-model", 1
 SHIPPED = Path(__file__).parent / "shipped"
@@ -62,12 +64,7 @@ def read_folder(name_or_folder: str | os.PathLike[str]) -> ModelFolder:
             f"{name_or_folder} is not a model. Give a folder with a model.json, "
             f"or one of: {', '.join(sorted([*shipped, 'accurate']))}."
         )
-    try:
-        return _read(folder)
-    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
-        raise Mp3dError(
-            f"The model in {folder} is damaged ({error!r}). Copy or export it again."
-        ) from error
+    return _read(folder)
 
 
 def write_folder(model: ModelFolder, folder: Path) -> None:
@@ -77,50 +74,74 @@ def write_folder(model: ModelFolder, folder: Path) -> None:
         for name, part in model.parts.items()
         for key, tensor in part.tensors.items()
     }
-    (folder / "weights.safetensors").write_bytes(safetensors.numpy.save(tensors))
+    data = safetensors.numpy.save(tensors, {"crc32": _checksum(tensors)})
+    (folder / "weights.safetensors").write_bytes(data)
     parts = {name: _described(part) for name, part in model.parts.items()}
     header = {"format": FORMAT, "version": VERSION, "kind": model.kind, "parts": parts}
     (folder / "model.json").write_text(json.dumps(header, indent=1) + "\n")
     (folder / "README.md").write_text(_card(model), encoding="utf-8")
 
 
-def parse_config(cls: type[Config], fields: dict[str, Any]) -> Config:
-    """Undo `dataclasses.asdict` and JSON, for nested configs that hold tuples."""
-    types = typing.get_type_hints(cls)
-    if unknown := set(fields) - set(types):
-        raise Mp3dError(
-            f"model.json has settings unknown to this release ({', '.join(sorted(unknown))}). "
-            "Upgrade mp3d_jax."
-        )
-
-    def parse(name: str, value: Any) -> Any:
-        return parse_config(types[name], value) if isinstance(value, dict) else _tupled(value)
-
-    return cls(**{name: parse(name, value) for name, value in fields.items()})
-
-
-def _tupled(value: Any) -> Any:
-    return tuple(map(_tupled, value)) if isinstance(value, list) else value
-
-
 def _read(folder: Path) -> ModelFolder:
-    header = json.loads((folder / "model.json").read_bytes())
-    if header["format"] != FORMAT or header["version"] != VERSION:
+    with _whole(folder, "model.json"):
+        header = json.loads((folder / "model.json").read_bytes())
+        if header["format"] != FORMAT or header["version"] != VERSION:
+            raise Mp3dError(
+                f"{folder} is {header['format']!r} version {header['version']!r}, and this release "
+                f"reads {FORMAT} version {VERSION}. Upgrade mp3d_jax."
+            )
+        tensors: dict[str, dict[str, np.ndarray]] = {name: {} for name in header["parts"]}
+        parts = {name: _part(part, tensors[name]) for name, part in header["parts"].items()}
+        model = ModelFolder(_name(header["kind"]), parts)
+    with _whole(folder, "weights.safetensors"):
+        for key, tensor in _read_weights(folder / "weights.safetensors").items():
+            name, _, within = key.partition("/")
+            if name not in tensors:
+                raise ValueError(f"it has a part {name!r} that model.json lacks")
+            tensors[name][within] = tensor
+    return model
+
+
+@contextlib.contextmanager
+def _whole(folder: Path, file: str) -> Iterator[None]:
+    try:
+        yield
+    except (*FAULTS, OSError, safetensors.SafetensorError) as error:
         raise Mp3dError(
-            f"{folder} is {header['format']} version {header['version']}, and this release reads "
-            f"{FORMAT} version {VERSION}. Upgrade mp3d_jax."
-        )
-    tensors: dict[str, dict[str, np.ndarray]] = {name: {} for name in header["parts"]}
-    for key, tensor in safetensors.numpy.load_file(folder / "weights.safetensors").items():
-        name, _, within = key.partition("/")
-        tensors[name][within] = tensor
-    parts = {
-        name: Part(
-            **part | {"trunk": part["trunk"] and Trunk(**part["trunk"])}, tensors=tensors[name]
-        )
-        for name, part in header["parts"].items()
-    }
-    return ModelFolder(header["kind"], parts)
+            f"The model in {folder} is damaged or incomplete ({file}: {cause_of(error)}). "
+            "Copy, download or export it again."
+        ) from error
+
+
+def _part(fields: dict[str, Any], tensors: dict[str, np.ndarray]) -> Part:
+    trunk = Trunk(**{k: _name(v) for k, v in fields["trunk"].items()}) if fields["trunk"] else None
+    config, training = {**fields["config"]}, {**fields.get("training", {})}
+    return Part(_name(fields["architecture"]), config, trunk, training, tensors)
+
+
+def _name(value: Any) -> str:
+    if not (isinstance(value, str) and value.isprintable()):
+        raise ValueError(f"{value!r} is no name")
+    return value
+
+
+def _read_weights(path: Path) -> dict[str, np.ndarray]:
+    """A download that stopped may leave a file of the right length, with zeros in it."""
+    with safetensors.safe_open(path, "np") as file:
+        tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        stated = (file.metadata() or {}).get("crc32")
+    if stated is not None and stated != _checksum(tensors):
+        raise ValueError("its checksum differs")
+    if stated is None and not all(np.isfinite(tensor).all() for tensor in tensors.values()):
+        raise ValueError("some weights are not finite")
+    return tensors
+
+
+def _checksum(tensors: Mapping[str, np.ndarray]) -> str:
+    crc = 0
+    for key in sorted(tensors):
+        crc = zlib.crc32(tensors[key].tobytes(), crc)
+    return f"{crc:08x}"
 
 
 def _described(part: Part) -> dict[str, Any]:

@@ -11,8 +11,9 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.detection.faster_rcnn import FasterRcnnConfig
 from mp3d_jax.models.hg_rcnn import HgRcnn, HgRcnnConfig
 from mp3d_jax.models.keypoints.roi_head import RoiHeadConfig
+from mp3d_jax.weights.configs import building
 from mp3d_jax.weights.folder import ModelFolder, Part, parse_config
-from mp3d_jax.weights.tables import build_filled, fill, named_tensors
+from mp3d_jax.weights.tables import fill, named_tensors
 
 KIND = "hg-rcnn"
 _ARCHITECTURES = {"detector": "faster_rcnn", "keypoints": "roi_head"}
@@ -30,9 +31,10 @@ def export_hg_rcnn(model: HgRcnn, training: dict[str, Any]) -> dict[str, Part]:
 
 def load_hg_rcnn(folder: ModelFolder, dtype: DTypeLike) -> HgRcnn:
     config, tensors = _contents(folder)
-    return build_filled(
-        lambda: HgRcnn(config, dtype=dtype, rngs=nnx.Rngs(0)), tensors, what="weights.safetensors"
-    )
+    with building():
+        model = nnx.eval_shape(lambda: HgRcnn(config, dtype=dtype, rngs=nnx.Rngs(0)))
+    fill(model, tensors, what="weights.safetensors")
+    return model
 
 
 def start_from(model: HgRcnn, folder: ModelFolder, *, what: str) -> None:

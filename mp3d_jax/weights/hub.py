@@ -44,8 +44,8 @@ def read_trunk(trunk: Trunk) -> dict[str, np.ndarray]:
         ) from error
     if digest != trunk.sha256:
         raise Mp3dError(
-            f"{path.resolve()} is damaged, or is not the {trunk.repository} that this model was "
-            "trained with (its hash differs). Delete it and download it again."
+            f"{path.resolve()} is damaged or half downloaded, or is not the {trunk.repository} "
+            "that this model was trained with (its hash differs). Delete it, and download it again."
         )
     return safetensors.numpy.load_file(path)
 

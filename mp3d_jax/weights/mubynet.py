@@ -9,8 +9,9 @@ from jax.typing import DTypeLike
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.low_rank import LowRankDense, Pretrained
-from mp3d_jax.models.mubynet.encoder import Dinov2Features, Encoder, EncoderConfig, Stage
+from mp3d_jax.models.mubynet.encoder import Dinov2Features, Encoder, EncoderConfig
 from mp3d_jax.models.mubynet.network import GroupingConfig, MubyNet
+from mp3d_jax.weights.configs import building
 from mp3d_jax.weights.dinov2 import import_dinov2
 from mp3d_jax.weights.folder import ModelFolder, Part, parse_config
 from mp3d_jax.weights.hub import Trunk
@@ -39,10 +40,10 @@ def export_mubynet(
 
 def load_mubynet(folder: ModelFolder, dtype: DTypeLike) -> MubyNet:
     first, second = part_of(folder, "keypoints", _ENCODER), part_of(folder, "detector", _GROUPER)
-    stages = tuple(parse_config(Stage, stage) for stage in first.config["stages"])
-    encoder = parse_config(EncoderConfig, first.config | {"stages": stages})
+    encoder = parse_config(EncoderConfig, first.config)
     grouping = parse_config(GroupingConfig, second.config)
-    model = nnx.eval_shape(lambda: MubyNet(encoder, grouping, dtype=dtype, rngs=nnx.Rngs(0)))
+    with building():
+        model = nnx.eval_shape(lambda: MubyNet(encoder, grouping, dtype=dtype, rngs=nnx.Rngs(0)))
     start_from(model, folder, what="weights.safetensors")
     if isinstance(features := model.encoder.features, Dinov2Features):
         import_dinov2(features.trunk, trunk_tensors(first))

@@ -15,6 +15,7 @@ from mp3d_jax.models.detection.detr import Detr
 from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
 from mp3d_jax.models.lifter import Lifter, LifterConfig
 from mp3d_jax.models.low_rank import LowRankDense
+from mp3d_jax.weights.configs import building
 from mp3d_jax.weights.detr import import_detr
 from mp3d_jax.weights.dinov2 import import_dinov2
 from mp3d_jax.weights.folder import ModelFolder, Part, parse_config
@@ -35,16 +36,24 @@ class DetectorConfig:
     closer_look: Literal["never", "hinted", "always"] = "hinted"
     """When a large image's quarters are searched too. A hint is a small box in one."""
 
+    def __post_init__(self) -> None:
+        if min(self.canvas_px) < 32 or not 0 <= self.min_box_score <= 1:
+            raise ValueError("canvas_px needs sides of 32 or more, and min_box_score 0 to 1")
+
 
 def load_detector(model: ModelFolder, dtype: DTypeLike) -> tuple[Detr, DetectorConfig]:
     part = part_of(model, "detector", "detr")
-    return import_detr(trunk_tensors(part), dtype=dtype), parse_config(DetectorConfig, part.config)
+    config = parse_config(DetectorConfig, part.config)
+    return import_detr(trunk_tensors(part), dtype=dtype), config
 
 
 def load_crop_network(model: ModelFolder, dtype: DTypeLike) -> CropNetwork:
     part = part_of(model, "keypoints", "crop_network")
     config = parse_config(CropNetworkConfig, part.config)
-    network = nnx.eval_shape(lambda: CropNetwork(config, dtype=dtype, rngs=nnx.Rngs(0)))
+    with building():
+        if min(*config.crop_size_px, config.margin) <= 0:
+            raise ValueError("crop_size_px and margin must be positive")
+        network = nnx.eval_shape(lambda: CropNetwork(config, dtype=dtype, rngs=nnx.Rngs(0)))
     fill(network, part.tensors, what="weights.safetensors", only=nnx.Param)
     import_dinov2(network.trunk, trunk_tensors(part))
     for _, layer in list(nnx.iter_modules(network)):
@@ -64,7 +73,12 @@ def load_lifter(model: ModelFolder) -> Lifter | BoxLifter:
             return BoxLifter(config, dtype=jnp.float32, rngs=rngs)
         return Lifter(parse_config(LifterConfig, part.config), dtype=jnp.float32, rngs=rngs)
 
-    return build_filled(build, part.tensors, what="weights.safetensors")
+    with building():
+        lifter = build_filled(build, part.tensors, what="weights.safetensors")
+        joints, root = lifter.config.joints, lifter.config.root
+        if root not in joints or len(set(joints)) < len(joints):
+            raise ValueError(f"the lifter's joints must differ, and include its root {root!r}")
+    return lifter
 
 
 def load_camera_network(model: ModelFolder) -> CameraNetwork:
@@ -74,7 +88,8 @@ def load_camera_network(model: ModelFolder) -> CameraNetwork:
     def build() -> CameraNetwork:
         return CameraNetwork(config, dtype=jnp.float32, rngs=nnx.Rngs(0))
 
-    return build_filled(build, part.tensors, what="weights.safetensors")
+    with building():
+        return build_filled(build, part.tensors, what="weights.safetensors")
 
 
 def export_box_lifter(lifter: BoxLifter, training: dict[str, Any]) -> dict[str, Part]:

@@ -79,5 +79,5 @@ def read_classifier(source: str) -> Tensors:
         if path.suffix == ".safetensors":
             return safetensors.numpy.load_file(path)
         return read_state_dict(path.read_bytes(), what=source)
-    except (OSError, safetensors.SafetensorError) as error:
+    except (OSError, TypeError, safetensors.SafetensorError) as error:
         raise Mp3dError(f"{source} cannot be read ({error}). Check the path and file.") from error
