@@ -29,7 +29,8 @@ def bvh_span(take: Take, track: Track) -> range:
 
 
 def write_bvh(take: Take, track: Track, path: Path) -> None:
-    motion = motion_of(take.joints, take.joints_m(track.frames, track.people))
+    joints_m = take.joints_m(track.frames, track.people)
+    motion = motion_of(take.joints, joints_m, take.times_s[track.frames])
     span, orders = bvh_span(take, track), {}
     columns = [_CM_PER_M * take.grid.resample(track.frames, motion.points_m["pelvis"], span)[0]]
     for name in _depth_first("Hips"):

@@ -67,7 +67,7 @@ class _Film:
     def add_skeleton(self, track: Track) -> None:
         """The rig, with a leaf for each other joint. Bones stretch, so every joint is exact."""
         joints_m = self._take.joints_m(track.frames, track.people)
-        motion = motion_of(self._take.joints, joints_m)
+        motion = motion_of(self._take.joints, joints_m, self._times_s[track.frames])
         given = dict(zip(self._take.joints, joints_m.swapaxes(0, 1), strict=True))
         places = {name: motion.points_m[bone.start] for name, bone in BONES.items()}
         parents = {name: bone.parent for name, bone in BONES.items()}
@@ -79,7 +79,7 @@ class _Film:
                 parents[joint] = "Head" if joint in {*_FACE, "head_top"} else "Spine1"
         labels = {name: {"extras": {"joint": j}} for j, name in stands_for.items() if j in given}
 
-        name, nodes, rest_m = f"person_{track.id}", {}, {}
+        name, nodes, rest_m = f"person_{track.id}", dict[str, int](), {}
         top = self._shown_in(name, track.frames)
         for bone, parent in parents.items():
             nodes[bone] = self.gltf.node(

@@ -86,7 +86,7 @@ class Gltf:
         # glTF forbids empty lists.
         document |= {kind: x for kind, x in {**self.lists, "buffers": buffers}.items() if x}
         text = json.dumps(document, separators=(",", ":")).encode()
-        chunks = [
+        chunks: list[tuple[bytes, bytes | bytearray]] = [
             (b"JSON", text + b" " * (-len(text) % 4)),
             *[(b"BIN\0", self._data)] * len(buffers),
         ]

@@ -34,6 +34,8 @@ _LIMBS = (
     _Limb("UpLeg", "Leg", "Hips", -Z, np.array([0, -0.8, 0.6]), (-80, 80)),
 )
 _STRAIGHT_DEG, _BENT_DEG = 10, 45
+_FASTEST_TWIST_DEG_S = 900
+"""The plane of a limb can turn over within a frame as it straightens. The bone does not."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,7 +57,11 @@ class Motion:
         return self.R_world[parent].inv() * self.R_world[name] if parent else self.R_world[name]
 
 
-def motion_of(joints: tuple[str, ...], joints_m: Float[np.ndarray, "row joint 3"]) -> Motion:
+def motion_of(
+    joints: tuple[str, ...],
+    joints_m: Float[np.ndarray, "row joint 3"],
+    times_s: Float[np.ndarray, " row"],
+) -> Motion:
     points = completed(dict(zip(joints, joints_m.swapaxes(0, 1), strict=True)))
     spans = {name: points[b.end] - points[b.start] for name, b in BONES.items() if b.end}
     hips, chest = unit(across(points, "hip")), unit(across(points, "shoulder"))
@@ -70,7 +76,7 @@ def motion_of(joints: tuple[str, ...], joints_m: Float[np.ndarray, "row joint 3"
     for side, sign in SIDES.items():
         for limb in _LIMBS:
             upper, lower = side.title() + limb.upper, side.title() + limb.lower
-            R[upper] = _upper_bone(limb, sign, R[limb.torso], spans[upper], spans[lower])
+            R[upper] = _upper_bone(limb, sign, R[limb.torso], spans[upper], spans[lower], times_s)
     tips_m: dict[str, np.ndarray] = {"Hips": np.zeros(3)}
     for name, bone in BONES.items():
         if bone.parent and bone.end:
@@ -99,7 +105,12 @@ def _face(points: dict[str, Vectors], chest: Vectors) -> Vectors:
 
 
 def _upper_bone(
-    limb: _Limb, sign: int, torso: Rotation, upper: Vectors, lower: Vectors
+    limb: _Limb,
+    sign: int,
+    torso: Rotation,
+    upper: Vectors,
+    lower: Vectors,
+    times_s: Float[np.ndarray, " row"],
 ) -> Rotation:
     """Twisted so that the elbow or the knee is a hinge, as far as it is bent enough to show it."""
     rest, midway = (x * [sign, 1, 1] for x in (BONES[f"Left{limb.upper}"].rest, limb.midway))
@@ -114,7 +125,19 @@ def _upper_bone(
         period=2 * np.pi,
     )
     bend_deg = np.degrees(np.arccos(np.sum(unit(upper) * unit(lower), axis=1).clip(-1, 1)))
-    return swung * _about(rest, twist * np.interp(bend_deg, [_STRAIGHT_DEG, _BENT_DEG], [0, 1]))
+    twist *= np.interp(bend_deg, [_STRAIGHT_DEG, _BENT_DEG], [0, 1])
+    return swung * _about(rest, _slowed(twist, np.radians(_FASTEST_TWIST_DEG_S) * times_s))
+
+
+def _slowed(
+    angle: Float[np.ndarray, " row"], reach: Float[np.ndarray, " row"]
+) -> Float[np.ndarray, " row"]:
+    """Midway between the nearest curves below and above that change no faster than `reach`."""
+    both = np.stack([angle, -angle])
+    forward = np.minimum.accumulate(both - reach, axis=1) + reach
+    backward = np.minimum.accumulate((both + reach)[:, ::-1], axis=1)[:, ::-1] - reach
+    below, above = np.minimum(forward, backward) * [[1], [-1]]
+    return (below + above) / 2
 
 
 def _aimed(R: Rotation, axis: _Direction, direction: Vectors) -> Rotation:

@@ -40,7 +40,10 @@ def write_trc(take: Take, track: Track, path: Path) -> None:
     ]
     # Every cell ends with a tab, since OpenSim does not count a blank one at the end of a line.
     template = "%.5f\t" * 3 * len(markers)
-    with replacing(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+    with (
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
         file.writelines("\t".join(line) + "\n" for line in header)
         for number, (tick, row_m) in enumerate(zip(span, joints_m, strict=True), 1):
             time_s = grid.start_s + tick / grid.rate
