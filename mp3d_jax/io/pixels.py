@@ -73,10 +73,9 @@ def pillow_to_rgb(image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
     for top in range(0, height, step):
         bottom = min(top + step, height)
         band = _rgb(image.crop((0, top, width, bottom)), to_srgb)
+        band = band if turn is None else band.transpose(turn)
         place = slice(height - bottom, height - top) if backwards else slice(top, bottom)
-        pixels[np.s_[:, place] if crossed else place] = (
-            band if turn is None else band.transpose(turn)
-        )
+        pixels[np.s_[:, place] if crossed else place] = np.asarray(band)
     return pixels
 
 

@@ -64,7 +64,9 @@ def video_frames(
         promised = _count(container, stream, span) or 0
 
     if screen is None:
-        raise file_error(source, "has no frame that can be decoded. Copy or export it again.")
+        # Some decoders refuse a frame that is too large without telling its size.
+        cause = f"it is damaged, or over {MAX_FRAME_PIXELS // 10**6} megapixels"
+        raise file_error(source, f"has no frame that can be decoded: {cause}. Export it again.")
     damage_s = decoding.damage_s
     if damage_s is None and decoding.cut_short:
         damage_s = decoding.time_s
