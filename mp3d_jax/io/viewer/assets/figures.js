@@ -26,7 +26,10 @@ class Batch extends THREE.Group {
   }
 
   ball(at, radius, colour) {
-    this.copies.push([new THREE.Matrix4().makeScale(radius, radius, radius).setPosition(at), colour]);
+    this.copies.push([
+      new THREE.Matrix4().makeScale(radius, radius, radius).setPosition(at),
+      colour,
+    ]);
   }
 
   rod(from, to, radius, colour) {
@@ -38,7 +41,9 @@ class Batch extends THREE.Group {
 
   /** Shows the copies given since the last call, but for those with unknown coordinates. */
   commit() {
-    const copies = this.copies.splice(0).filter(([matrix]) => matrix.elements.every(Number.isFinite));
+    const copies = this.copies
+      .splice(0)
+      .filter(([matrix]) => matrix.elements.every(Number.isFinite));
     this.visible = copies.length > 0;
     if (!this.visible) return;
     if (copies.length > (this.mesh?.instanceMatrix.count ?? 0)) {
@@ -63,13 +68,21 @@ class Mannequin extends THREE.Group {
     // A texel for each garment, never blended, so that hems are sharp.
     this.wardrobe = new THREE.DataTexture(new Uint8Array(16).fill(255), 4, 1);
     this.wardrobe.colorSpace = THREE.SRGBColorSpace;
-    const uv = Float32Array.from([...model.garments].flatMap((garment) => [(garment + 0.5) / 4, 0.5]));
+    const uv = Float32Array.from(
+      [...model.garments].flatMap((garment) => [(garment + 0.5) / 4, 0.5]),
+    );
     const geometry = new THREE.BufferGeometry()
       .setIndex(new THREE.BufferAttribute(model.faces, 1))
       .setAttribute("position", new THREE.BufferAttribute(model.template.slice(), 3))
       .setAttribute("uv", new THREE.BufferAttribute(uv, 2));
-    this.skin = new THREE.Mesh(geometry, new THREE.MeshPhongMaterial({ map: this.wardrobe, shininess: 18 }));
-    this.shadow = new THREE.Mesh(geometry, new THREE.MeshBasicMaterial({ color: SHADOW, depthWrite: false }));
+    this.skin = new THREE.Mesh(
+      geometry,
+      new THREE.MeshPhongMaterial({ map: this.wardrobe, shininess: 18 }),
+    );
+    this.shadow = new THREE.Mesh(
+      geometry,
+      new THREE.MeshBasicMaterial({ color: SHADOW, depthWrite: false }),
+    );
     this.shadow.renderOrder = UNDER.shadows;
     for (const mesh of [this.skin, this.shadow]) {
       this.add(Object.assign(mesh, { frustumCulled: false, matrixAutoUpdate: false }));
@@ -84,7 +97,10 @@ class Mannequin extends THREE.Group {
       geometry.computeVertexNormals();
       geometry.boundingSphere = new THREE.Sphere(new THREE.Vector3(...unpack(body.placing)));
       [MANNEQUIN, colours[0], DENIM, MANNEQUIN].forEach((colour, i) => {
-        this.wardrobe.image.data.set(colour.match(/\w\w/g).map((hex) => parseInt(hex, 16)), 4 * i);
+        this.wardrobe.image.data.set(
+          colour.match(/\w\w/g).map((hex) => parseInt(hex, 16)),
+          4 * i,
+        );
       });
       this.wardrobe.needsUpdate = true;
     }
@@ -130,7 +146,9 @@ class Figures extends THREE.Group {
     }
     for (const person of frame.people.filter(({ centre }) => isKnown(centre))) {
       const dimmed = isDimmed(person, state);
-      const colours = person.colours.map((colour) => new THREE.Color(colour).multiplyScalar(dimmed ? 0.2 : 1));
+      const colours = person.colours.map((colour) =>
+        new THREE.Color(colour).multiplyScalar(dimmed ? 0.2 : 1),
+      );
       if (person.body && layers.bodies) {
         const mannequin = this.nextMannequin(this.pools[person.body.model]);
         mannequin.pose(person, frame.toWorld, dimmed);
@@ -140,7 +158,8 @@ class Figures extends THREE.Group {
       }
       const inCrowd = shot.isCrowd && person.id !== state.chosen;
       if (grounded) this.addFooting(person, colours[0], radius, inCrowd);
-      if (layers.intervals && !throughCamera && !dimmed) this.addInterval(person, state, radius, inCrowd);
+      if (layers.intervals && !throughCamera && !dimmed)
+        this.addInterval(person, state, radius, inCrowd);
     }
     for (const batch of Object.values(this.batches)) batch.commit();
   }
@@ -168,8 +187,10 @@ class Figures extends THREE.Group {
   /** Without a plumb line, someone above the floor would seem to stand further back on it. */
   addFooting({ world, worldCentre }, colour, radius, inCrowd) {
     const lowest = worldCentre.clone().setZ(Math.min(...world.filter(isKnown).map(({ z }) => z)));
-    if (!inCrowd) this.batches.rings.ball(onFloor(lowest), 0.36, colour.clone().multiplyScalar(0.55));
-    if (Math.abs(lowest.z) > 0.25) this.batches.bars.rod(onFloor(lowest), lowest, 0.35 * radius, colour);
+    if (!inCrowd)
+      this.batches.rings.ball(onFloor(lowest), 0.36, colour.clone().multiplyScalar(0.55));
+    if (Math.abs(lowest.z) > 0.25)
+      this.batches.bars.rod(onFloor(lowest), lowest, 0.35 * radius, colour);
   }
 
   addInterval(person, { frame, layers }, radius, inCrowd) {

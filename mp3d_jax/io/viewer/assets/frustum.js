@@ -7,7 +7,10 @@ class Frustum extends THREE.Group {
     this.matrixAutoUpdate = false;
     const look = { side: THREE.DoubleSide, forceSinglePass: true };
     this.screen = new THREE.Mesh(undefined, new THREE.MeshBasicMaterial(look));
-    this.edges = new THREE.LineSegments(undefined, new THREE.LineBasicMaterial({ color: "#c5cddd" }));
+    this.edges = new THREE.LineSegments(
+      undefined,
+      new THREE.LineBasicMaterial({ color: "#c5cddd" }),
+    );
     this.add(this.screen, this.edges);
   }
 
@@ -22,7 +25,12 @@ class Frustum extends THREE.Group {
     const points = rays.map(({ x, y }) => new THREE.Vector3(x, y, 1).multiplyScalar(this.depth));
     this.corners = [0, side - 1, side * side - 1, side * (side - 1)].map((i) => points[i]);
     const apex = new THREE.Vector3();
-    const lines = this.corners.flatMap((corner, i) => [apex, corner, corner, this.corners[(i + 1) % 4]]);
+    const lines = this.corners.flatMap((corner, i) => [
+      apex,
+      corner,
+      corner,
+      this.corners[(i + 1) % 4],
+    ]);
     for (const part of this.children) part.geometry.dispose();
     this.edges.geometry = new THREE.BufferGeometry().setFromPoints(lines);
     this.screen.geometry = new THREE.PlaneGeometry(1, 1, side - 1, side - 1).setFromPoints(points);
@@ -39,7 +47,11 @@ class Frustum extends THREE.Group {
       material.map = image && Object.assign(new THREE.Texture(image), settings);
     }
     material.color.set(image ? "#ffffff" : "#2a2f3b");
-    Object.assign(material, { transparent: !throughCamera, depthWrite: !throughCamera, needsUpdate: true });
+    Object.assign(material, {
+      transparent: !throughCamera,
+      depthWrite: !throughCamera,
+      needsUpdate: true,
+    });
     this.screen.renderOrder = throughCamera ? UNDER.backdrop : 0;
     this.matrix.copy(frame.toWorld);
     this.visible = layers.camera && shot.camera.known;
@@ -48,7 +60,8 @@ class Frustum extends THREE.Group {
 
   /** From just behind it the image would hide the people, so there it fades away. */
   seenFrom(position) {
-    const away = position.distanceTo(new THREE.Vector3().setFromMatrixPosition(this.matrix)) / this.depth;
+    const away =
+      position.distanceTo(new THREE.Vector3().setFromMatrixPosition(this.matrix)) / this.depth;
     const opacity = this.throughCamera ? 1 : THREE.MathUtils.smoothstep(away, 0.6, 2);
     this.screen.material.opacity = opacity;
     this.screen.visible = opacity > 0;

@@ -58,17 +58,30 @@ class Ground extends THREE.Mesh {
     for (const [name, value] of Object.entries(values)) this.material.uniforms[name].value = value;
   }
 
-  /** Metres ahead of the camera, along the edge on the viewer's side, where they cover nobody. */
-  drawScale(context, toScreen, viewer, marks) {
-    Object.assign(context, { font: `12px ${FONT}`, fillStyle: "#9aa3b6", textAlign: "center", textBaseline: "middle" });
-    const far = this.area.max.y;
-    const x = Math.floor(viewer.x < this.position.x - 1 ? this.area.min.x : this.area.max.x) + 0.5;
-    const at = (y) => toScreen(new THREE.Vector3(x, y, 0));
+  /** Metres ahead of the camera, along the line where most of them are in view and cover nobody. */
+  drawScale(context, toScreen, marks) {
+    const { min, max } = this.area;
+    const screen = screenOf(context).expandByScalar(-20);
     const figures = marks.map(({ points }) => boxOf(points).expandByScalar(14));
-    const isRoomy = (step) => far / step < 40 && !(at(far).distanceTo(at(far - step)) < 36);
-    const step = [1, 2, 5, 10, 20, 50, 100].find(isRoomy) ?? Infinity;
-    for (let y = step; y <= far; y += step) {
-      if (!figures.some((figure) => figure.containsPoint(at(y)))) context.fillText(`${y} m`, ...at(y));
-    }
+    const isClear = (point) =>
+      screen.containsPoint(point) && !figures.some((box) => box.containsPoint(point));
+    const scales = [max.x, min.x, (min.x + max.x) / 2].map((x) => {
+      const at = (y) => toScreen(new THREE.Vector3(Math.floor(x) + 0.5, y, 0));
+      const isRoomy = (step) => max.y / step < 40 && !(at(max.y).distanceTo(at(max.y - step)) < 36);
+      const step = [1, 2, 5, 10, 20, 50, 100].find(isRoomy) ?? Infinity;
+      return Array.from({ length: max.y / step }, (_, i) => (i + 1) * step)
+        .map((y) => [`${y} m`, at(y)])
+        .filter(([, point]) => isClear(point));
+    });
+    Object.assign(context, {
+      font: `12px ${FONT}`,
+      fillStyle: "#9aa3b6",
+      textAlign: "center",
+      textBaseline: "middle",
+    });
+    // An edge that shows enough wins, so that the scale seldom moves as people do.
+    const scale =
+      scales.find(({ length }) => length >= 3) ?? scales.sort((a, b) => b.length - a.length)[0];
+    for (const [text, point] of scale) context.fillText(text, ...point);
   }
 }

@@ -20,7 +20,9 @@ class Viewer {
     this.shots.forEach(({ name, length }, i) => {
       // The marks isolate the name, which may run from right to left.
       const frames = length > 1 ? `  ·  ${length} frames` : "";
-      byId("shot").add(new Option(`${i + 1} / ${this.shots.length}  ·  \u2068${name}\u2069${frames}`));
+      byId("shot").add(
+        new Option(`${i + 1} / ${this.shots.length}  ·  \u2068${name}\u2069${frames}`),
+      );
     });
     this.listen();
     this.open(0);
@@ -74,7 +76,8 @@ class Viewer {
 
   draw() {
     if (!this.state.frame) return;
-    for (const { name, checked } of byId("layers").querySelectorAll("input")) this.state.layers[name] = checked;
+    for (const { name, checked } of byId("layers").querySelectorAll("input"))
+      this.state.layers[name] = checked;
     for (const part of [this.table, this.photo, this.space]) part?.draw(this.state);
   }
 
@@ -84,7 +87,8 @@ class Viewer {
     const modified = event.metaKey || ((event.ctrlKey || event.altKey) && !"[]".includes(key));
     if (modified || event.defaultPrevented || byId("help").open || !this.state.frame) return;
     const { player } = this;
-    const step = (by) => (player.shot.length > 1 ? player.seek(player.position + by) : this.open(this.index + by));
+    const step = (by) =>
+      player.shot.length > 1 ? player.seek(player.position + by) : this.open(this.index + by);
     const actions = {
       ",": () => step(-1),
       ".": () => step(1),
@@ -95,8 +99,10 @@ class Viewer {
     };
     [...byId("views").children].forEach((button, i) => (actions[i + 1] = () => button.click()));
     // Controls keep the keys that work them.
-    if (!target.matches("#slider")) Object.assign(actions, { ArrowLeft: actions[","], ArrowRight: actions["."] });
-    if (!target.matches("button, [type=checkbox]")) actions[" "] = () => player.play(!player.playing);
+    if (!target.matches("#slider"))
+      Object.assign(actions, { ArrowLeft: actions[","], ArrowRight: actions["."] });
+    if (!target.matches("button, [type=checkbox]"))
+      actions[" "] = () => player.play(!player.playing);
     if (target.matches("select") || !actions[key]) return;
     event.preventDefault();
     actions[key]();

@@ -19,7 +19,11 @@ class Photo {
     const zoom = Math.min(room.x / shot.camera.width, room.y / shot.camera.height);
     const size = new THREE.Vector2(shot.camera.width, shot.camera.height).multiplyScalar(zoom);
     const corner = room.sub(size).multiplyScalar(0.5);
-    Object.assign(context, { fillStyle: "#2a2f3b", imageSmoothingQuality: "high", lineCap: "round" });
+    Object.assign(context, {
+      fillStyle: "#2a2f3b",
+      imageSmoothingQuality: "high",
+      lineCap: "round",
+    });
     if (image) context.drawImage(image, ...corner, ...size);
     else context.fillRect(...corner, ...size);
 
@@ -28,10 +32,13 @@ class Photo {
       .map((person) => ({
         person,
         // The image's integer coordinates are pixel centres; the canvas's are corners.
-        points: person.pixels.map((xy) => xy.clone().addScalar(0.5).multiplyScalar(zoom).add(corner)),
+        points: person.pixels.map((xy) =>
+          xy.clone().addScalar(0.5).multiplyScalar(zoom).add(corner),
+        ),
       }));
     if (layers.skeletons) {
-      for (const mark of this.marks) this.drawFigure(context, mark, isDimmed(mark.person, state) ? 0.3 : 1);
+      for (const mark of this.marks)
+        this.drawFigure(context, mark, isDimmed(mark.person, state) ? 0.3 : 1);
     }
     if (layers.labels) drawTags(context, this.marks, state);
     byId("no-image").hidden = Boolean(image);
@@ -44,7 +51,11 @@ class Photo {
     const span = Math.max(...boxOf(points).getSize(new THREE.Vector2()));
     const width = THREE.MathUtils.clamp(span / 55, 1.5, 5);
     const begin = (colour, alpha) => {
-      Object.assign(context, { fillStyle: colour, strokeStyle: colour, globalAlpha: alpha * opacity });
+      Object.assign(context, {
+        fillStyle: colour,
+        strokeStyle: colour,
+        globalAlpha: alpha * opacity,
+      });
       context.beginPath();
     };
     const line = ([a, b], colour, lineWidth, alpha) => {
@@ -64,7 +75,8 @@ class Photo {
       if (isSolid(bone)) line(bone, DARK, width * widths[bone[1]] + 2, 0.6);
       else line(bone, colours[shades[bone[1]]], 0.7 * width * widths[bone[1]], faint);
     }
-    for (const bone of bones.filter(isSolid)) line(bone, colours[shades[bone[1]]], width * widths[bone[1]], 1);
+    for (const bone of bones.filter(isSolid))
+      line(bone, colours[shades[bone[1]]], width * widths[bone[1]], 1);
     points.forEach((point, joint) => {
       begin(colours[shades[joint]], seen[joint] ? 1 : faint);
       context.arc(...point, (seen[joint] ? 0.85 : 0.6) * width * widths[joint], 0, 2 * Math.PI);

@@ -10,7 +10,9 @@ function unpack(base64, Type = Float32Array) {
 
 function unpackPoints(base64, Vector, size) {
   const flat = unpack(base64);
-  return Array.from({ length: flat.length / size }, (_, i) => new Vector().fromArray(flat, i * size));
+  return Array.from({ length: flat.length / size }, (_, i) =>
+    new Vector().fromArray(flat, i * size),
+  );
 }
 
 const parse = (element) => JSON.parse(element.textContent);
@@ -88,7 +90,9 @@ function readSkeleton({ joints, bones, faint }) {
     faint,
     shades: joints.map((name) => Number(name.startsWith("left_"))),
     widths: joints.map((name) => (/(nose|_eye|_ear)$/.test(name) ? 0.45 : 1)),
-    torso: torso.every((name) => joints.includes(name)) ? torso.map((name) => joints.indexOf(name)) : [],
+    torso: torso.every((name) => joints.includes(name))
+      ? torso.map((name) => joints.indexOf(name))
+      : [],
   };
 }
 

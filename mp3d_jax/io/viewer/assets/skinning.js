@@ -18,7 +18,8 @@ function rotationOf(axisAngle) {
 
 class BodyModel {
   constructor(record) {
-    for (const name of ["pivots", "template", "weights", "garments"]) this[name] = unpack(record[name]);
+    for (const name of ["pivots", "template", "weights", "garments"])
+      this[name] = unpack(record[name]);
     for (const name of ["faces", "weightVertices"]) this[name] = unpack(record[name], Uint16Array);
     for (const name of ["pivotDirections", "shapeDirections", "poseDirections"]) {
       this[name] = { step: record[name].step, integers: unpack(record[name].integers, Int16Array) };
@@ -58,7 +59,9 @@ class BodyModel {
     const bones = [];
     this.parents.forEach((parent, bone) => {
       const pivot = new THREE.Vector3().fromArray(pivots, 3 * bone);
-      const aboutPivot = turns[bone].clone().setPosition(pivot.clone().sub(pivot.applyMatrix4(turns[bone])));
+      const aboutPivot = turns[bone]
+        .clone()
+        .setPosition(pivot.clone().sub(pivot.applyMatrix4(turns[bone])));
       bones.push(aboutPivot.premultiply(bones[parent] ?? placing));
     });
     return bones;

@@ -13,7 +13,11 @@ class Space {
     this.canvas = canvas;
     this.renderer = new THREE.WebGLRenderer({ canvas, context });
     this.renderer.setClearColor("#191c25");
-    this.viewpoint = new Viewpoint(canvas, () => this.invalidate(), () => this.grabbed());
+    this.viewpoint = new Viewpoint(
+      canvas,
+      () => this.invalidate(),
+      () => this.grabbed(),
+    );
     this.parts = { figures: new Figures(scene), ground: new Ground(), frustum: new Frustum() };
     // The lamp rides above and to the left of the viewer, so no side of anyone is dark.
     const { camera } = this.viewpoint;
@@ -29,7 +33,8 @@ class Space {
     let pressed;
     canvas.addEventListener("pointerdown", (event) => (pressed = event));
     canvas.addEventListener("click", (event) => {
-      if (pressed && Math.hypot(event.x - pressed.x, event.y - pressed.y) < 4) choose(idAt(this.marks, event));
+      if (pressed && Math.hypot(event.x - pressed.x, event.y - pressed.y) < 4)
+        choose(idAt(this.marks, event));
     });
     canvas.addEventListener("webglcontextrestored", () => this.invalidate());
   }
@@ -51,7 +56,8 @@ class Space {
   draw(state) {
     this.state = state;
     // A chosen person is not followed, since the floor would then seem to slide.
-    if (this.view === this.preset && !this.viewpoint.gliding) this.viewpoint.pose = this.poseOf(this.view);
+    if (this.view === this.preset && !this.viewpoint.gliding)
+      this.viewpoint.pose = this.poseOf(this.view);
     this.stale = true;
     this.render();
   }
@@ -69,7 +75,9 @@ class Space {
       const azimuth = ANGLES.person.azimuth - radToDeg(Math.atan2(worldCentre.x, worldCentre.y));
       const points = [...world.filter(isKnown), ...around];
       this.view = "person";
-      this.viewpoint.glide(() => fittedPose({ ...ANGLES.person, azimuth }, points, worldCentre, this.room));
+      this.viewpoint.glide(() =>
+        fittedPose({ ...ANGLES.person, azimuth }, points, worldCentre, this.room),
+      );
     } else if (this.view === "person") {
       this.look(this.preset);
     }
@@ -87,10 +95,15 @@ class Space {
     const key = `${preset} ${room.x} ${room.y}`;
     if (this.fitted?.key !== key || this.fitted.shot !== shot) {
       const angles = { ...ANGLES[preset] };
-      const size = shot.area.clone().expandByPoint(new THREE.Vector2()).getSize(new THREE.Vector2());
+      const size = shot.area
+        .clone()
+        .expandByPoint(new THREE.Vector2())
+        .getSize(new THREE.Vector2());
       if (preset === "above" && size.y > size.x && room.x > 1.25 * room.y) angles.azimuth = 90;
       const points = this.landmarks(preset);
-      const poses = [angles.azimuth].flat().map((azimuth) => fittedPose({ ...angles, azimuth }, points, this.focus, room));
+      const poses = [angles.azimuth]
+        .flat()
+        .map((azimuth) => fittedPose({ ...angles, azimuth }, points, this.focus, room));
       this.fitted = { key, shot, pose: clearestPose(poses, shot.frame(0).people) };
     }
     return this.fitted.pose;
@@ -106,9 +119,13 @@ class Space {
       onFloor(person.worldCentre),
       ...(withBars ? intervalOf(person, eye) : []),
     ]);
-    if (!points.length) points.push(...[area.min, area.max].map(({ x, y }) => new THREE.Vector3(x, y, 0)));
+    if (!points.length)
+      points.push(...[area.min, area.max].map(({ x, y }) => new THREE.Vector3(x, y, 0)));
     if (preset !== "overview" || area.min.y < 8 + area.getSize(new THREE.Vector2()).length()) {
-      points.push(eye, ...this.parts.frustum.corners.map((corner) => corner.clone().applyMatrix4(toWorld)));
+      points.push(
+        eye,
+        ...this.parts.frustum.corners.map((corner) => corner.clone().applyMatrix4(toWorld)),
+      );
     }
     return points.filter(isKnown);
   }
@@ -130,10 +147,16 @@ class Space {
     this.parts.frustum.seenFrom(camera.position);
 
     const { room } = this;
-    const near = Math.min(pose.distance / 50, throughCamera ? this.parts.frustum.depth / 2 : Infinity);
+    const near = Math.min(
+      pose.distance / 50,
+      throughCamera ? this.parts.frustum.depth / 2 : Infinity,
+    );
     Object.assign(camera, { aspect: room.x / room.y, near, far: 1000 + 10 * pose.distance });
     camera.updateProjectionMatrix();
-    if (!this.renderer.getSize(new THREE.Vector2()).equals(room) || this.ratio !== devicePixelRatio) {
+    if (
+      !this.renderer.getSize(new THREE.Vector2()).equals(room) ||
+      this.ratio !== devicePixelRatio
+    ) {
       this.ratio = devicePixelRatio;
       this.renderer.setDrawingBufferSize(...room, Math.min(devicePixelRatio, 2));
     }
@@ -144,15 +167,17 @@ class Space {
   annotate(room) {
     const toScreen = (point) => {
       const { x, y, z } = point.clone().project(this.viewpoint.camera);
-      return new THREE.Vector2(1 + x, 1 - y).multiply(room).multiplyScalar(Math.abs(z) < 1 ? 0.5 : NaN);
+      return new THREE.Vector2(1 + x, 1 - y)
+        .multiply(room)
+        .multiplyScalar(Math.abs(z) < 1 ? 0.5 : NaN);
     };
     const { frame, layers } = this.state;
     const context = cleared(byId("space-tags"));
     this.marks = frame.people.map((person) => ({ person, points: person.world.map(toScreen) }));
-    if (layers.floor && !this.throughCamera) {
-      this.parts.ground.drawScale(context, toScreen, this.viewpoint.camera.position, this.marks);
-    }
+    if (layers.floor && !this.throughCamera)
+      this.parts.ground.drawScale(context, toScreen, this.marks);
     if (layers.labels) drawTags(context, this.marks, this.state);
-    for (const button of byId("views").children) button.setAttribute("aria-pressed", button.value === this.view);
+    for (const button of byId("views").children)
+      button.setAttribute("aria-pressed", button.value === this.view);
   }
 }

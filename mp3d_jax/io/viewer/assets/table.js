@@ -1,7 +1,12 @@
 // The numbers: a row for each person, and the camera's facts in the header.
 "use strict";
 
-const FOCAL_SOURCES = { given: "as given", exif: "from EXIF", estimated: "estimated", assumed: "assumed" };
+const FOCAL_SOURCES = {
+  given: "as given",
+  exif: "from EXIF",
+  estimated: "estimated",
+  assumed: "assumed",
+};
 
 class Table {
   constructor(choose) {
@@ -15,7 +20,8 @@ class Table {
     byId("focal").textContent = `${fixed(focal, 0)}${spread} px, ${FOCAL_SOURCES[focalSource]}`;
     byId("fov").textContent = fixed(fov, 0, "°");
     // One scale through the shot, so that a bar moves only when its person does.
-    this.reach = 1.05 * Math.max(1, ...sample.map((person) => person.distance + (person.distanceSd || 0)));
+    this.reach =
+      1.05 * Math.max(1, ...sample.map((person) => person.distance + (person.distanceSd || 0)));
   }
 
   draw({ frame, chosen }) {
@@ -45,7 +51,11 @@ class Table {
     row.querySelector(".score").textContent = fixed(score, 2);
     row.querySelector(".range div").hidden = !Number.isFinite(distance);
     row.style.setProperty("--colour", colours[0]);
-    for (const [name, sign] of [["--near", -1], ["--at", 0], ["--far", 1]]) {
+    for (const [name, sign] of [
+      ["--near", -1],
+      ["--at", 0],
+      ["--far", 1],
+    ]) {
       const share = (distance + sign * (distanceSd || 0)) / this.reach;
       row.style.setProperty(name, `${100 * THREE.MathUtils.clamp(share, 0, 1)}%`);
     }

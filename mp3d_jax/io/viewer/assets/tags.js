@@ -5,8 +5,11 @@
 const DARK = "#161920";
 const FONT = getComputedStyle(document.body).fontFamily;
 
-const fixed = (value, digits, unit = "") => (Number.isFinite(value) ? value.toFixed(digits) + unit : "–");
+const fixed = (value, digits, unit = "") =>
+  Number.isFinite(value) ? value.toFixed(digits) + unit : "–";
 const boxOf = (points) => new THREE.Box2().setFromPoints(points.filter(isKnown));
+const screenOf = ({ canvas }) =>
+  new THREE.Box2(new THREE.Vector2(), new THREE.Vector2(canvas.clientWidth, canvas.clientHeight));
 const isDimmed = (person, { frame, chosen }) =>
   person.id !== chosen && frame.people.some((other) => other.id === chosen);
 
@@ -21,13 +24,16 @@ function cleared(canvas) {
 
 /** Nearer people come first. A tag that would cover another loses its distance, or is left out. */
 function drawTags(context, marks, state) {
-  const { clientWidth, clientHeight } = context.canvas;
-  const screen = new THREE.Box2(new THREE.Vector2(), new THREE.Vector2(clientWidth, clientHeight));
+  const screen = screenOf(context);
   const crowd = state.shot.isCrowd;
   const height = crowd ? 17 : 21;
   const rank = ({ person }) => (person.id === state.chosen ? -1 : person.distance || 0);
   const taken = [];
-  Object.assign(context, { font: `600 ${height - 7}px ${FONT}`, textAlign: "center", textBaseline: "middle" });
+  Object.assign(context, {
+    font: `600 ${height - 7}px ${FONT}`,
+    textAlign: "center",
+    textBaseline: "middle",
+  });
   for (const { person, points } of [...marks].sort((a, b) => rank(a) - rank(b))) {
     const figure = boxOf(points);
     if (!figure.intersectsBox(screen)) continue;
@@ -60,7 +66,8 @@ function drawTags(context, marks, state) {
 /** The id of whoever is under the pointer, or null. */
 function idAt(marks, event) {
   const pointer = new THREE.Vector2(event.offsetX, event.offsetY);
-  const gap = ({ points }) => Math.min(...points.filter(isKnown).map((point) => point.distanceTo(pointer)));
+  const gap = ({ points }) =>
+    Math.min(...points.filter(isKnown).map((point) => point.distanceTo(pointer)));
   const hits = marks.filter(({ points }) => boxOf(points).distanceToPoint(pointer) < 14);
   return hits.sort((a, b) => gap(a) - gap(b))[0]?.person.id ?? null;
 }

@@ -20,7 +20,10 @@ function fittedPose({ azimuth, elevation, fov }, points, focus, room) {
   const inverse = turn.clone().invert();
   const seen = points.map((point) => point.clone().applyQuaternion(inverse));
   const perPixel = Math.tan(degToRad(fov / 2)) / room.y;
-  const [x, y] = [["x", 90], ["y", 170]].map(([axis, margin]) => {
+  const [x, y] = [
+    ["x", 90],
+    ["y", 170],
+  ].map(([axis, margin]) => {
     const slope = perPixel * Math.max(room[axis] - margin, room[axis] / 2);
     const [high, low] = [1, -1].map((sign) =>
       seen.reduce((most, point) => Math.max(most, sign * point[axis] + slope * point.z), -Infinity),
@@ -43,15 +46,21 @@ function clearestPose(poses, people) {
         const size = 1 / Math.max(distance - z, 1);
         return { x: x * size, y: y * size, size };
       });
-    const hides = (a, b) => a.size > b.size && Math.abs(a.x - b.x) < 0.6 * a.size && Math.abs(a.y - b.y) < 1.5 * a.size;
-    return figures.reduce((sum, b) => sum + b.size * (figures.some((a) => hides(a, b)) ? 0.2 : 1), 0);
+    const hides = (a, b) =>
+      a.size > b.size && Math.abs(a.x - b.x) < 0.6 * a.size && Math.abs(a.y - b.y) < 1.5 * a.size;
+    return figures.reduce(
+      (sum, b) => sum + b.size * (figures.some((a) => hides(a, b)) ? 0.2 : 1),
+      0,
+    );
   });
   return poses[merits.indexOf(Math.max(...merits))];
 }
 
 /** The pose of the camera that took the image, just wide enough for all of it. */
 function cameraPose({ shot, frame }, focus, room) {
-  const slope = Math.max(...shot.camera.rays.flatMap(({ x, y }) => [(Math.abs(x) * room.y) / room.x, Math.abs(y)]));
+  const slope = Math.max(
+    ...shot.camera.rays.flatMap(({ x, y }) => [(Math.abs(x) * room.y) / room.x, Math.abs(y)]),
+  );
   const axes = frame.toWorld.clone().scale(new THREE.Vector3(1, -1, -1));
   const distance = Math.max(focus.distanceTo(frame.eye), 1);
   return {
@@ -82,7 +91,12 @@ class Viewpoint {
   get pose() {
     const { position, quaternion, fov } = this.camera;
     const { target } = this.controls;
-    return { target: target.clone(), turn: quaternion.clone(), fov, distance: position.distanceTo(target) };
+    return {
+      target: target.clone(),
+      turn: quaternion.clone(),
+      fov,
+      distance: position.distanceTo(target),
+    };
   }
 
   set pose({ target, turn, fov, distance }) {
@@ -125,7 +139,9 @@ class Viewpoint {
 
   press(event) {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
-    const arrow = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] }[event.key];
+    const arrow = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] }[
+      event.key
+    ];
     if (arrow && event.shiftKey) this.controls.pan(30 * arrow[0], 30 * arrow[1]);
     else if (arrow?.[0]) this.controls.rotateLeft(0.1 * arrow[0]);
     else if (arrow) this.controls.rotateUp(0.1 * arrow[1]);
