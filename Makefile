@@ -8,8 +8,8 @@ INSTALLED := .venv/installed-$(EXTRAS)
 .PHONY: demo test lint weights gpu-check
 
 demo: $(INSTALLED)
-	$(BIN)/mp3d predict data/sample.jpg --out out/demo
-	@echo "Open out/demo/pictures/sample.poses.jpg"
+	$(BIN)/mp3d predict data/sample.jpg --out out/demo --mesh --export html
+	@echo "Open out/demo/viewer.html in a browser, or out/demo/pictures/sample.poses.jpg"
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -19,9 +19,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The default model from scratch, into runs/keypoints_refined/model. Run it again to resume.
+# The default model from scratch, into runs/keypoints_large/model. Run it again to resume.
 weights: $(INSTALLED)
-	set -e; base=None; for name in lifter keypoints camera lifter_placed keypoints_refined; do \
+	set -e; base=None; for name in lifter keypoints camera lifter_placed keypoints_refined keypoints_large; do \
 		$(BIN)/python train.py configs/$$name.py --workdir runs/$$name --data '$(DATA)' --base $$base; \
 		base=runs/$$name/model; \
 	done

@@ -74,7 +74,7 @@ class Remembered:
     found: dict[str, list[Sightings]] = dataclasses.field(default_factory=dict)
 
     def __call__(self, images: Iterable[np.ndarray], min_score: float) -> Iterator[Sightings]:
-        names = [field.name for field in dataclasses.fields(Sightings)]
+        names = [field.name for field in dataclasses.fields(Sightings) if field.type is not bool]
         path = self.cache and self.cache / f"{self.clip}.npz"
         if path and path.exists():
             with np.load(path) as file:

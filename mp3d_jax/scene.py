@@ -51,6 +51,8 @@ class Skinned(Protocol):
     @property
     def weights(self) -> Any: ...
     @property
+    def rig(self) -> Any: ...
+    @property
     def skin(self) -> Any: ...
 
 
@@ -113,6 +115,8 @@ class Frame:
     """None where nobody was seen to stand on one."""
     still: bool = dataclasses.field(default=False, kw_only=True)
     """Whether the background shows that the camera stood still through the shot."""
+    slow_motion: float = dataclasses.field(default=1.0, kw_only=True)
+    """How many seconds of a video's `time` show one real second, by its given capture rate."""
     image_id: int | str | None = dataclasses.field(default=None, kw_only=True)
     """Its id in the COCO file that gave its keypoints or boxes."""
 

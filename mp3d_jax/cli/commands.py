@@ -46,7 +46,8 @@ class Predict(Options):
         self.formats()
         files = [*self.inputs, *filter(None, (self.boxes, self.images, self.calibration))]
         results.prepare_folder(self.out, files)
-        total = count_pictures(self.inputs, Span(self.start, self.end, self.stride))
+        span = Span(self.start, self.end, self.stride)
+        total = count_pictures(self.inputs, span, sequence=self.sequence)
         advance = terminal.bar("Finding people", total)
 
         def progress() -> None:
@@ -191,3 +192,5 @@ def _export(
     paths = results.export(scene, folder, formats, people=people or None, keep=inputs)
     for path in paths if len(paths) <= 10 else [f"{len(paths)} files to {folder}"]:
         terminal.say(f"Wrote {path}")
+    if {"bvh", "trc"} & set(formats) and not any(frame.people for frame in scene.frames):
+        terminal.say("Nobody was found, so there is no BVH or TRC file.")

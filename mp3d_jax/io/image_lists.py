@@ -13,7 +13,7 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.io.fields import about, identifier, side, table
 from mp3d_jax.io.files import file_error, read_json, reading
 from mp3d_jax.io.kinds import PHOTO_SUFFIXES
-from mp3d_jax.io.media import _natural_key
+from mp3d_jax.io.media import natural_key
 from mp3d_jax.io.photos import read_photo
 from mp3d_jax.io.video import is_video, read_video
 
@@ -87,7 +87,7 @@ def images_of_results(results: list[dict[str, Any]]) -> dict[str, Listed]:
 
 
 def in_natural_order(names: Sequence[str]) -> list[str]:
-    return sorted(names, key=lambda name: ([*map(_natural_key, name_parts(name))], name))
+    return sorted(names, key=lambda name: ([*map(natural_key, name_parts(name))], name))
 
 
 def name_parts(name: str) -> tuple[str, ...]:

@@ -113,10 +113,10 @@ def _list_folder(folder: str) -> list[str]:
         ]
     if not sources:
         raise file_error(folder, "holds no photos or videos. Give the folder that they lie in.")
-    return sorted(sources, key=_natural_key)
+    return sorted(sources, key=natural_key)
 
 
-def _natural_key(source: str) -> tuple[list[str | int], str]:
+def natural_key(source: str) -> tuple[list[str | int], str]:
     parts = re.split(r"(\d+)", Path(source).stem.casefold())
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], source
 

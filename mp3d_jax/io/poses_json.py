@@ -68,6 +68,8 @@ def _frame_text(frame: Frame) -> str:
     camera.update(width=int(frame.camera.width), height=int(frame.camera.height))
     place = {"source": frame.source, "index": int(frame.index), "time": _rounded(frame.time, 6)}
     place["still"] = bool(frame.still)
+    if frame.slow_motion != 1:
+        place["slow_motion"] = float(frame.slow_motion)
     if (image_id := frame.image_id) is not None:
         place["image_id"] = image_id if isinstance(image_id, str) else int(image_id)
     if floor := frame.floor:
@@ -125,11 +127,14 @@ def _frame(fields: dict[str, Any], joints: int) -> Frame:
     fx, fy, cx, cy = lens = [_float(camera[name]) for name in ("fx", "fy", "cx", "cy")]
     if not (np.isfinite(lens).all() and min(fx, fy) > 0):
         raise ValueError(f"an impossible camera has fx, fy, cx, cy = {lens}")
-    image_id = fields.get("image_id")
+    image_id, slow_motion = fields.get("image_id"), float(fields.get("slow_motion", 1))
+    if not 0 < slow_motion < np.inf:
+        raise ValueError(f"slow_motion is {slow_motion}")
     return Frame(
         source=str(fields["source"]),
         index=_whole(fields, "index"),
         time=None if fields["time"] is None else float(fields["time"]),
+        slow_motion=slow_motion,
         still=fields.get("still") is True,
         camera=Camera(
             width=_whole(camera, "width", 1),

@@ -18,7 +18,7 @@ from mp3d_jax.io.names import Names, identity
 from mp3d_jax.io.poses_json import write_scene
 from mp3d_jax.io.shots import from_video, shots_of
 from mp3d_jax.scene import Frame, Scene
-from mp3d_jax.viz.picture import draw_picture
+from mp3d_jax.viz.picture import PHOTO_PX, draw_picture
 from mp3d_jax.viz.stage import fit_stage
 
 POSES = "poses.json"
@@ -134,7 +134,7 @@ def _draw_shot(
     shot: list[Frame], skeleton: Skeleton, progress: Callable[[], None] | None
 ) -> Iterator[Image.Image]:
     stage = fit_stage(shot, skeleton)
-    for frame, pixels in zip(shot, backgrounds(shot), strict=True):
+    for frame, pixels in zip(shot, backgrounds(shot, PHOTO_PX), strict=True):
         yield draw_picture(frame, pixels, skeleton, stage)
         if progress:
             progress()

@@ -40,7 +40,7 @@ def assemble(
         ids = _identities(own, frames, clock)
         heights_m = settings.heights_m(set(np.concatenate(ids).tolist()))
         still = stood_still([origin.stayed for origin in own])
-        origins.append(_timed(own, settings.capture_fps))
+        origins.append(_timed(own, clock, settings.capture_fps))
         clocks.append(clock)
         shots.append(Shot(_camera(own, lens), frames, ids, heights_m, still))
 
@@ -69,10 +69,16 @@ def _camera(origins: Sequence[Origin], lens: Lens) -> Camera:
     return lens.camera(*origins[0].size_px, statistics.median(exif) if exif else None)
 
 
-def _timed(origins: Sequence[Origin], capture_fps: float | None) -> Sequence[Origin]:
-    if capture_fps is None or len(origins) == 1 or origins[0].time is not None:
+def _timed(
+    origins: Sequence[Origin], clock: Float[np.ndarray, " frame"], capture_fps: float | None
+) -> Sequence[Origin]:
+    if capture_fps is None or len(origins) == 1:
         return origins
-    return [dataclasses.replace(origin, time=origin.index / capture_fps) for origin in origins]
+    first, last = origins[0].time, origins[-1].time
+    if first is None or last is None:
+        return [dataclasses.replace(origin, time=origin.index / capture_fps) for origin in origins]
+    factor = float((last - first) / clock[-1]) if last > first else 1.0
+    return [dataclasses.replace(origin, slow_motion=factor) for origin in origins]
 
 
 def _identities(
@@ -120,6 +126,7 @@ def _frames(origins: Sequence[Origin], shot: Shot, placed: PlacedShot) -> Iterat
             origin.pixels,
             floor=floor,
             still=shot.still,
+            slow_motion=origin.slow_motion,
             image_id=origin.image_id,
         )
 

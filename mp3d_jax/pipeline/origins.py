@@ -32,6 +32,7 @@ class Origin:
     ids: Int[np.ndarray, " person"] | None = None
     camera: Camera | None = None
     """Like `ids`, kept from an earlier run."""
+    slow_motion: float = 1.0
     image_id: int | str | None = None
     """In the COCO file that gave its keypoints or boxes."""
 

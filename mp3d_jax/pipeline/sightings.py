@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -49,15 +49,16 @@ class Sightings:
 
     @staticmethod
     def joined(images: Sequence["Sightings"]) -> "Sightings":
-        return Sightings(*map(np.concatenate, zip(*(x._rows for x in images), strict=True)))
+        columns: Any = map(np.concatenate, zip(*(x._rows for x in images), strict=True))
+        return Sightings(*columns)
 
     @property
     def _rows(self) -> tuple[np.ndarray, ...]:
         return self.boxes_xyxy_px, self.scores, self.xy_px, self.confidence, self.poses_view_m
 
     def take(self, people: Int[np.ndarray, " kept"]) -> "Sightings":
-        taken = Sightings(*(x[people] if len(x) else x for x in self._rows))
-        return dataclasses.replace(taken, cut_short=self.cut_short)
+        columns: Any = (x[people] if len(x) else x for x in self._rows)
+        return dataclasses.replace(Sightings(*columns), cut_short=self.cut_short)
 
     def renamed(self, source: Skeleton, target: Skeleton) -> "Sightings":
         xy_px, confidence = (

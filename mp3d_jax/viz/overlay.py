@@ -47,7 +47,7 @@ def draw_overlay(
 
 def _draw_bodies(canvas: Canvas, frame: Frame, window: Float[np.ndarray, "2 2"]) -> None:
     """`window` is where the photo lies on the canvas."""
-    from mp3d_jax.viz.meshes import Mesh, draw_meshes, garments, vertex_normals
+    from mp3d_jax.viz.meshes import Mesh, draw_meshes, garments, through_lens, vertex_normals
 
     camera, meshes = frame.camera, []
     zoom = (window[1] - window[0]) / (camera.width, camera.height)
@@ -55,8 +55,7 @@ def _draw_bodies(canvas: Canvas, frame: Frame, window: Float[np.ndarray, "2 2"])
         if body := person.body:
             vertices = body.vertices
             nearness = 1 / np.where(vertices[:, 2] > _NEAREST_M, vertices[:, 2], np.nan)
-            xy_px = vertices[:, :2] * nearness[:, None] * (camera.fx, camera.fy)
-            xy = (xy_px + np.add((camera.cx, camera.cy), 0.5)) * zoom + window[0]
+            xy = through_lens(vertices[:, :2] * nearness[:, None], camera) * zoom + window[0]
             normals = vertex_normals(vertices, body.faces)
             meshes.append(
                 Mesh(xy, nearness, normals, body.faces, garments(body), colour_of(person))

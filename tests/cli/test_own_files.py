@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from mp3d_jax.io.mp4 import write_mp4
+from tests.fixtures.people import in_camera, keypoint_file
 
 CALIBRATION = """%YAML:1.0
 ---
@@ -92,3 +93,15 @@ def test_an_openpose_folder_is_one_shot_with_its_gaps(mp3d):
     assert [(f["index"], f["people"][0]["id"]) for f in poses["frames"]] == [(0, 0), (1, 0), (4, 0)]
     wrist = poses["frames"][0]["people"][0]["joints_image"][poses["joints"].index("left_wrist")]
     assert wrist == pytest.approx(joints["left_wrist"][:2], abs=0.01)
+
+
+def test_slow_motion_is_exported_at_its_real_speed(mp3d):
+    labels = keypoint_file([[in_camera(0.01 * i, 4)] for i in range(6)], (90, 90, 63.5, 35.5))
+    labels["images"] = [{"id": i, "file_name": f"{i}.png"} for i in range(6)]
+    Path("keypoints.json").write_text(json.dumps(labels))
+    write_mp4(Path("a.mp4"), [i / 25 for i in range(6)], iter([Image.new("RGB", (128, 72))] * 6))
+    assert mp3d("lift keypoints.json --images a.mp4 --capture-fps 200 --no-pictures")[:2] == (0, [])
+    *_, poses = mp3d("export out/poses.json --to trc")
+    assert poses["frames"][5]["time"] == pytest.approx(0.2)
+    [path] = Path("out/exports").glob("*.trc")
+    np.testing.assert_allclose(np.loadtxt(path, skiprows=5, usecols=1), np.arange(6) / 200)

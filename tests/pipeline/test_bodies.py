@@ -23,7 +23,7 @@ CAMERA = Camera(640, 480, 500.0, 500.0, 319.5, 239.5, "given", 0.0)
 @pytest.fixture(scope="module")
 def fitter(estimator):
     estimator._finisher(True)
-    return estimator._fitters["anny"]  # Compiled once, for the command too.
+    return estimator._fitters[True]  # Compiled once, for the command too.
 
 
 def frame_of(*people_m, height=1.72, **fields):

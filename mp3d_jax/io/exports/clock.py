@@ -49,7 +49,7 @@ class Grid:
 def times_of(shot: Sequence[Frame]) -> Float[np.ndarray, " frame"]:
     if any(frame.time is None for frame in shot):
         return np.array([frame.index / _ASSUMED_FPS for frame in shot])
-    times_s = np.array([frame.time for frame in shot], float)
+    times_s = np.array([frame.time for frame in shot], float) / shot[0].slow_motion
     if not (np.isfinite(times_s).all() and (np.diff(times_s) > 0).all()):
         raise file_error(shot[0].source, "has frame times that do not rise. Mend them.")
     return times_s

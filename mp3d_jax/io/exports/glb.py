@@ -106,7 +106,7 @@ class _Film:
     def add_body(self, track: Track) -> None:
         """A person keeps one shape through a shot, so one mesh at rest serves every frame."""
         bodies = [person.body for person in track.people if person.body]
-        model: Any = bodies[0].model
+        model = bodies[0].model
         poses = np.array([body.pose for body in bodies], float)
         scales = np.array([[body.scale] * 3 for body in bodies])
         pivots_m = np.asarray(model.rig.rest(bodies[0].shape), float)[: len(model.bones)]
