@@ -109,7 +109,8 @@ def _csv_body(
             corners = _corners(values, names in _EXTENTS)
             index, score = None if frame is None else int(frame), 1.0 if score is None else score
             rows.append(Row(source, index, corners, score, names in _EXTENTS, place))
-            kinds.append(row.get(column["class"]) or "person")
+            # A detector's array of boxes holds its classes as floats too.
+            kinds.append(re.sub(r"[.,]0+$", "", row.get(column["class"]) or "person"))
     return _people(rows, kinds, "Name them, or keep only the rows of people.")
 
 

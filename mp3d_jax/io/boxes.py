@@ -70,6 +70,7 @@ class UserBoxes:
                     raise file_error(path, f"lists {name} twice. Give each image its own name.")
                 first.rows += entry.rows
         self._owners: dict[_Parts, str] = {}
+        self._asked = False
 
         rows = [row for frames in self._named.values() for e in frames.values() for row in e.rows]
         boxes = _corners(rows)
@@ -91,6 +92,7 @@ class UserBoxes:
 
         Raises if they cannot be this image's.
         """
+        self._asked = True
         with about(self._path):
             entry = self._frames(source).get(index if is_video(source) else None)
             if entry is None:
@@ -103,13 +105,19 @@ class UserBoxes:
         return _corners(entry.rows), scores, entry.image.image_id
 
     def unused(self) -> Mp3dError | None:
-        """Says so if some boxes are for a name that `of` was never asked about."""
+        """Says so if some boxes' name fits no image that was read, and no file beside one.
+
+        Those beside were left out on purpose, as by a stride, or were reported as unreadable.
+        """
+        folders = {Path(source).parent for source in self._owners.values()}
+        used = {self._name(str(path)) for folder in folders for path in folder.glob("*")}
+        used |= self._owners.keys()
         names = [
             next(iter(frames.values())).image.source
             for parts, frames in self._named.items()
-            if parts not in self._owners and any(entry.rows for entry in frames.values())
+            if parts not in used and any(entry.rows for entry in frames.values())
         ]
-        if not names:
+        if not (names and self._asked):
             return None
         more = f" and {len(names) - 1} more" if len(names) > 1 else ""
         return file_error(
@@ -126,13 +134,15 @@ class UserBoxes:
         bare = len(parts) == 1 and name.isdecimal()
         return (short_name(name),) if bare else parts
 
-    def _frames(self, source: str) -> dict[int | None, _Entry]:
+    def _name(self, source: str) -> _Parts | None:
         whole = _absolute(source)
         names = [whole[start:] for start in range(len(whole))]
-        name = next((n for n in (*names, (short_name(whole[-1]),)) if n in self._named), None)
-        if name is None:
+        return next((n for n in (*names, (short_name(whole[-1]),)) if n in self._named), None)
+
+    def _frames(self, source: str) -> dict[int | None, _Entry]:
+        if (name := self._name(source)) is None:
             return {}
-        if _absolute(owner := self._owners.setdefault(name, source)) != whole:
+        if _absolute(owner := self._owners.setdefault(name, source)) != _absolute(source):
             raise Mp3dError(
                 f"{'/'.join(name)} could be {owner} or {source}. Put its folder in the name."
             )

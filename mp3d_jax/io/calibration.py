@@ -16,7 +16,8 @@ from mp3d_jax.io.file_storage import parse_storage
 __all__ = ["Calibration", "read_calibration"]
 
 _MATRIX = r"(cam(era)?|intrinsics?)(mat(rix)?|mtx|intrinsics)|intrinsics?|mtx|k|m"
-_DISTORTION = r"dist(ortion)?(co\w*|mat\w*|param\w*|vec\w*)?|d"
+# OpenCV's interactive tool also saves dist_coeffs_std_dev.
+_DISTORTION = r"(?!.*std)dist(ortion)?(co\w*|mat\w*|param\w*|vec\w*)?|d"
 _MODEL = r"(distortion|camera|lens)?model|cameratype"
 _SIZE = r"(image|img|frame|camera)?(size|resolution)"
 _PINHOLE_MODELS = {"plumbbob", "rationalpolynomial", "radtan", "brownconrady", "opencv", "pinhole"}

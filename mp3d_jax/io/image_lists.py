@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import itertools
 import os
 import re
 import unicodedata
@@ -10,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.io.fields import about, identifier, side, table
+from mp3d_jax.io.fields import about, identifier, number, side, table, unexpected
 from mp3d_jax.io.files import file_error, read_json, reading
 from mp3d_jax.io.kinds import PHOTO_SUFFIXES
 from mp3d_jax.io.media import natural_key
@@ -77,13 +78,37 @@ def listed_images(document: Any, *, sized: bool = True) -> dict[str, Listed]:
 
 
 def images_of_results(results: list[dict[str, Any]]) -> dict[str, Listed]:
-    """Those that COCO results name, in natural order."""
-    listed = {}
+    """Those that COCO results name, in the natural order of their ids."""
+    listed: dict[str, Listed] = {}
     for i, result in enumerate(results):
         with about(f"results[{i}]"):
-            image_id = identifier(result, "image_id")
-        listed[str(image_id)] = Listed(str(image_id), image_id=image_id)
-    return {key: listed[key] for key in in_natural_order(list(listed))}
+            if (key := str(identifier(result, "image_id"))) not in listed:
+                listed[key] = _image_of(result)
+    listed = {key: listed[key] for key in in_natural_order(list(listed))}
+    # Results pass over a frame with nobody, and only the numbers in the names show the gap.
+    numbers = [frame_number(image.source) for image in listed.values() if image.index is None]
+    if len(numbers) < len(listed) or not counts_up(numbers):
+        return listed
+    pairs = zip(listed.items(), numbers, strict=True)
+    return {key: dataclasses.replace(image, index=index) for (key, image), index in pairs}
+
+
+def _image_of(result: dict[str, Any]) -> Listed:
+    """An id may be a mere position, as in our own export, so a file's name counts for more."""
+    image_id, index = identifier(result, "image_id"), None
+    source = str(result.get("file_name") or image_id)
+    if result.get("frame_index") is not None and is_video(source):
+        frame = number(result, "frame_index", 0.0)
+        if not 0 <= frame < 10**15 or frame % 1:
+            raise unexpected("frame_index", frame, "a whole number from 0")
+        index = int(frame)
+    return Listed(source, image_id=image_id, index=index)
+
+
+def counts_up(numbers: Sequence[int | None], step: int = 1) -> bool:
+    """Whether all are known and rise, at least half the time by `step`."""
+    steps = [0 if a is None or b is None else b - a for a, b in itertools.pairwise(numbers)]
+    return min(steps, default=0) > 0 and 2 * steps.count(step) >= len(steps)
 
 
 def in_natural_order(names: Sequence[str]) -> list[str]:
@@ -153,14 +178,14 @@ def frame_numbers(images: Sequence[Listed], video: str) -> list[int]:
     """Of images that are the frames of `video`, counted from 0."""
     names: dict[int, str] = {}
     for image in images:
-        number = frame_number(image.source) if image.index is None else image.index
-        if number is None:
+        index = frame_number(image.source) if image.index is None else image.index
+        if index is None:
             problem = f"the name {image.source} has no frame number. Give the images' folder."
             raise file_error(video, problem)
-        if number in names:
-            problem = f"{names[number]} and {image.source} are both frame {number}. Keep one."
+        if index in names:
+            problem = f"{names[index]} and {image.source} are both frame {index}. Keep one."
             raise file_error(video, problem)
-        names[number] = image.source
+        names[index] = image.source
     return list(names)
 
 

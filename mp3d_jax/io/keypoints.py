@@ -59,12 +59,7 @@ def read_keypoints(path: str | os.PathLike[str], skeleton: Skeleton) -> list[Key
 
     Crowd regions yield nobody. An annotation with no given joint yields a person of score 0.
     """
-    return parse_keypoints(read_json(path), path, skeleton)
-
-
-def parse_keypoints(
-    document: Any, path: str | os.PathLike[str], skeleton: Skeleton
-) -> list[KeypointImage]:
+    document = read_json(path)
     with about(path):
         return keypoint_images(labelled_people(document, skeleton), skeleton)
 

@@ -12,7 +12,7 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.io.fields import about, numbers, table
 from mp3d_jax.io.files import file_error, read_json, reading
-from mp3d_jax.io.image_lists import Listed, in_natural_order
+from mp3d_jax.io.image_lists import Listed, counts_up, in_natural_order
 from mp3d_jax.io.joint_orders import OPENPOSE
 from mp3d_jax.io.keypoints import Found, parse_person
 
@@ -95,11 +95,12 @@ def _images(paths: Sequence[str]) -> list[Listed]:
         problem = f"mixes the frames {videos[0]}* with {other}*. Give each video its own folder."
         raise file_error(Path(paths[0]).parent, problem)
     digits, *others = groups.values()
-    if others or not (videos or _count_up(digits, 1)):
+    indices = [int(number) if 0 < len(number) <= _VIDEO_DIGITS else None for number in digits]
+    if others or not (videos or counts_up(indices)):
         return [Listed(name) for name in names]
     return [
-        Listed(name, index=int(number), one_shot=bool(videos))
-        for name, number in zip(names, digits, strict=True)
+        Listed(name, index=index, one_shot=bool(videos))
+        for name, index in zip(names, indices, strict=True)
     ]
 
 
@@ -107,14 +108,6 @@ def _are_video(digits: list[str]) -> bool:
     """COCO's photos have twelve digits too, but at random."""
     if len(digits) < 2 or any(len(number) != _VIDEO_DIGITS for number in digits):
         return False
-    steps = np.diff([int(number) for number in digits])
+    steps = np.diff(indices := [*map(int, digits)])
     step = int(steps.min()) if len(digits) > 3 else 1
-    return _count_up(digits, step) or (int(digits[0]) == 0 and bool(steps.all()))
-
-
-def _count_up(digits: list[str], step: int) -> bool:
-    """Whether they rise, at least half the time by `step`."""
-    if not all(0 < len(number) <= _VIDEO_DIGITS for number in digits):
-        return False
-    steps = np.diff([int(number) for number in digits])
-    return bool(len(steps) and (steps > 0).all() and 2 * np.sum(steps == step) >= len(steps))
+    return counts_up(indices, step) or (indices[0] == 0 and bool(steps.all()))

@@ -1,10 +1,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.skeletons import MP3D
 from mp3d_jax.io.boxes import read_boxes
+from mp3d_jax.scene import Scene
 
 SIZE, BOX = (640, 480), [400.5, 20, 500, 300]
 CORNERS, EXTENTS = "source,x0,y0,x1,y1\n", "source,x,y,width,height\n"
@@ -38,6 +41,7 @@ def found(boxes, source, index=0):
     [
         "source,x0,y0,x1,y1,score\né.jpg,400.5,20,500,300,0.5\nempty.jpg,,,,,",
         "Mine;;\r\nFile; Score; Height; Width; X; Y\r\né.jpg;0,5;280;99,5;400,5;20\r\n;;;\r\n",
+        "file,x1,y1,x2,y2,conf,cls\né.jpg,400.5,20,500,300,0.5,0.0\né.jpg,1,1,9,9,1,56.0",
         "filename\twidth\theight\tclass\txmin\tymin\txmax\tymax\tconf\n"
         "e\u0301.jpg\t640\t480\tperson\t400.5\t20\t500\t300\t.5\né.jpg\t640\t480\tcar\t1\t1\t9\t9\t1",
     ],
@@ -70,6 +74,29 @@ def test_equal_names_in_different_folders(read):
     assert "no input matches day3/a.jpg and 1 more" in str(boxes.unused())
     with pytest.raises(Mp3dError, match=r"a\.jpg could be day1/a\.jpg or day4/a\.jpg"):
         found(boxes, "day4/a.jpg")
+
+
+def test_photos_that_were_left_out_are_no_wrong_names(read):
+    Path("in").mkdir()
+    for name in "ab":
+        Path(f"in/{name}.jpg").touch()
+    boxes = read(CORNERS + "a.jpg,1,1,9,9\nb.jpg,1,1,9,9\nc.jpg,1,1,9,9")
+    assert boxes.unused() is None
+    found(boxes, "in/other.jpg")
+    assert "matches a.jpg and 2 more" in str(boxes.unused())
+    found(boxes, "in/a.jpg")
+    assert "matches c.jpg. " in str(boxes.unused())
+
+
+def test_our_own_export_gives_each_image_its_boxes(read, make_frame):
+    frames = [make_frame("in/1.jpg"), make_frame("in/2.jpg", people=2)]
+    frames += [make_frame("v.mp4", index, index / 25) for index in (4, 6)]
+    [path] = Scene(MP3D.joints, tuple(frames)).export("out", "coco")
+    boxes = read(path.read_text())
+    for frame in frames:
+        expected = [person.box for person in frame.people]
+        np.testing.assert_allclose(found(boxes, frame.source, frame.index)[0], expected, atol=0.51)
+    assert (found(boxes, "v.mp4", 2)[0], boxes.unused()) == ([], None)
 
 
 def test_a_folder_settles_which_photo_is_meant(read):

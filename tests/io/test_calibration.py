@@ -38,6 +38,14 @@ projection_matrix:
 TOPIC = f"header:\n  seq: 1\nheight: 720\nwidth: 1280\nD: {list(LENS)}\nK: {K}\n---\nheight: 7"
 LISTS = {"mtx": np.reshape(K, (3, 3)).tolist(), "dist": [LENS], "imageSize": [1280, 720]}
 
+INTERACTIVE = {
+    "cameraResolution": [1280, 720],
+    "cameraMatrix": {"data": K},
+    "cameraMatrix_std_dev": {"data": [0, 12.9, 2.9, 2.8]},
+    "dist_coeffs": {"data": LENS},
+    "dist_coeffs_std_dev": {"data": [0.02, 0.09, 0, 0, 0.18]},
+}
+
 
 @pytest.fixture
 def read(tmp_path):
@@ -54,7 +62,7 @@ def test_what_opencv_wrote(read, name, encoding):
     assert read((FOLDER / name).read_text().replace("\n", "\r\n"), encoding) == CAMERA
 
 
-@pytest.mark.parametrize("text", [ROS, TOPIC, LISTS, json.dumps(LISTS, indent="\t")])
+@pytest.mark.parametrize("text", [ROS, TOPIC, LISTS, json.dumps(LISTS, indent="\t"), INTERACTIVE])
 def test_other_spellings(read, text):
     assert read(text) == CAMERA
 

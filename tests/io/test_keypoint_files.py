@@ -8,6 +8,7 @@ from PIL import Image
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import COCO, MP3D
 from mp3d_jax.io.keypoint_files import read_keypoint_input
+from mp3d_jax.scene import Scene
 from tests.fixtures.people import in_camera, project
 
 SIZE = (96, 64)
@@ -111,6 +112,21 @@ def test_a_video_gives_times_and_the_frames_with_nobody(write_video, quarters):
     assert [(i.source, i.index, i.one_shot) for i in images] == [("v.mp4", k, True) for k in (0, 3)]
     with pytest.raises(Mp3dError, match="no frame 4"):
         read(results(4), images="v.mp4")
+
+
+def test_our_own_export_keeps_its_frames_and_photos(write_video, quarters, make_frame):
+    write_video("v.mp4", [quarters] * 5, range(5))
+    strided = tuple(make_frame("v.mp4", index, index / 25) for index in (2, 4))
+    images = read(*Scene(MP3D.joints, strided).export("out", "coco"), images="v.mp4")
+    assert [image.index for image in images if len(image.scores)] == [2, 4]
+    photos(*(names := ["in/1.jpg", "in/2.jpg"]))
+    [path] = Scene(MP3D.joints, tuple(map(make_frame, names))).export("out", "coco")
+    assert [image.source for image in read(path, images="in")] == names
+
+
+def test_results_that_count_up_keep_the_gaps_where_nobody_was():
+    assert [i.index for i in read(results("0.jpg", "1.jpg", "2.jpg", "9.jpg"))] == [0, 1, 2, 9]
+    assert [i.index for i in read(results(139, 285, 632))] == [None] * 3
 
 
 @pytest.mark.parametrize("key", ["pose_keypoints_2d", "pose_keypoints"])
