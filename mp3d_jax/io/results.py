@@ -11,10 +11,10 @@ from PIL import Image
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.io.backgrounds import backgrounds
-from mp3d_jax.io.exports import FORMATS, export_scene
-from mp3d_jax.io.files import file_error, replacing, writing
+from mp3d_jax.io.exports import FORMATS, export_scene, require_ids
+from mp3d_jax.io.files import replacing, writing
 from mp3d_jax.io.mp4 import write_mp4
-from mp3d_jax.io.names import Names, identity
+from mp3d_jax.io.names import Names, spare_inputs
 from mp3d_jax.io.poses_json import write_scene
 from mp3d_jax.io.shots import from_video, shots_of
 from mp3d_jax.scene import Frame, Scene
@@ -35,7 +35,7 @@ def prepare_folder(
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-    _spare(folder / POSES, inputs)
+    spare_inputs([folder / POSES], inputs)
 
 
 def save_scene(scene: Scene, folder: str | os.PathLike[str], *, pictures: bool = True) -> None:
@@ -105,15 +105,14 @@ def export(
     if "html" in formats:
         from mp3d_jax.io.viewer import write_viewer
 
-        _spare(path := Path(folder, VIEWER), [*keep, *_sources(scene)])
+        spare_inputs([path := Path(folder, VIEWER)], [*keep, *_sources(scene)])
         write_viewer(scene if people is None else _only(scene, people), path)
         paths.append(path)
     return paths
 
 
 def _only(scene: Scene, ids: Sequence[int]) -> Scene:
-    if strangers := set(ids) - {p.id for frame in scene.frames for p in frame.people}:
-        raise Mp3dError(f"Nobody has id {min(strangers)}. The pictures show each person's.")
+    require_ids(scene, ids)
     frames = (
         dataclasses.replace(frame, people=tuple(p for p in frame.people if p.id in ids))
         for frame in scene.frames
@@ -123,11 +122,6 @@ def _only(scene: Scene, ids: Sequence[int]) -> Scene:
 
 def _sources(scene: Scene) -> set[str]:
     return {frame.source for frame in scene.frames}
-
-
-def _spare(path: Path, inputs: Iterable[str | os.PathLike[str]]) -> None:
-    if identity(path) in map(identity, inputs):
-        raise file_error(path, "is an input and would be lost. Choose another folder.")
 
 
 def _draw_shot(

@@ -14,8 +14,7 @@ from mp3d_jax.io.exports.npz import write_npz
 from mp3d_jax.io.exports.rig import require_limbs
 from mp3d_jax.io.exports.takes import Take, takes_of
 from mp3d_jax.io.exports.trc import write_trc
-from mp3d_jax.io.files import file_error
-from mp3d_jax.io.names import Names, identity
+from mp3d_jax.io.names import Names, spare_inputs
 from mp3d_jax.scene import Scene
 
 FORMATS = ("npz", "csv", "coco", "glb", "bvh", "trc")
@@ -42,9 +41,7 @@ def export_scene(
     If one would replace a frame's source or a path in `keep`, nothing is written. BVH and TRC
     have a file for each person, and so none where nobody was found.
     """
-    if unknown := [name for name in formats if name not in FORMATS]:
-        raise Mp3dError(f"There is no export {unknown[0]!r}. Choose from {', '.join(FORMATS)}.")
-    _require_ids(scene, people or ())
+    require_ids(scene, people or ())
     if {"glb", "bvh"} & set(formats):
         require_limbs(scene.joints)
 
@@ -59,10 +56,8 @@ def export_scene(
     for take in takes:
         files += _files_of(take, names.claim(take.frames[0].source, "glb").stem, formats)
 
-    inputs = set(map(identity, {*keep, *(frame.source for frame in scene.frames)}))
     paths = [folder / name for name, _ in files]
-    if lost := [path for path in paths if identity(path) in inputs]:
-        raise file_error(lost[0], "is an input and would be lost. Choose another folder.")
+    spare_inputs(paths, {*keep, *(frame.source for frame in scene.frames)})
     for path, (_, write_file) in zip(paths, files, strict=True):
         write_file(path)
     return paths
@@ -80,7 +75,7 @@ def _files_of(take: Take, stem: str, formats: Sequence[str]) -> Iterator[_File]:
         yield f"{stem}.person_{track.id}.trc", functools.partial(write_trc, take, track)
 
 
-def _require_ids(scene: Scene, people: Sequence[int]) -> None:
+def require_ids(scene: Scene, people: Sequence[int]) -> None:
     ids = {person.id for frame in scene.frames for person in frame.people}
     if absent := [wanted for wanted in people if wanted not in ids]:
         shown = ", ".join(map(str, sorted(ids)[:_IDS_SHOWN])) + " and more" * (

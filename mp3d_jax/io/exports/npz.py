@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from mp3d_jax.geometry.distortion import COEFFICIENT_COUNTS
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.io.exports.takes import Take
 from mp3d_jax.io.exports.world import AXES
@@ -18,6 +19,7 @@ def write_npz(joints: tuple[str, ...], takes: Sequence[Take], path: Path) -> Non
     cameras, count = [frame.camera for frame in frames], len(joints)
     whole = Take(joints, frames, _stack([T for t in takes for T in t.T_world_camera], 4, 4))
     places = np.repeat(np.arange(len(frames)), np.array([len(f.people) for f in frames], int))
+    terms = max(COEFFICIENT_COUNTS)
     arrays: dict[str, Any] = {
         "units": "metres, seconds and pixels",
         "axes_camera": "x right, y down, z forward",
@@ -30,6 +32,7 @@ def write_npz(joints: tuple[str, ...], takes: Sequence[Take], path: Path) -> Non
         "time": _stack([frame.time for frame in frames]),
         "image_size": np.array([(c.width, c.height) for c in cameras], int).reshape(-1, 2),
         "intrinsics": _stack([(c.fx, c.fy, c.cx, c.cy) for c in cameras], 4),
+        "distortion": _stack([(c.distortion + (0,) * terms)[:terms] for c in cameras], terms),
         "floor_found": np.array([frame.floor is not None for frame in frames], bool),
         "world_from_camera": whole.T_world_camera,
         "frame": places,

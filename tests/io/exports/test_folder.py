@@ -63,7 +63,6 @@ def test_what_cannot_be_done_gets_one_line_before_anything_is_written(tmp_path):
     legless, _ = clip([0.0], skeleton=Skeleton(COCO.joints[:-2]))
     source = scene_of(frame_of({}, source=str(tmp_path / "poses.csv")))
     for case, formats, options, words in [
-        (scene, ["fbx"], {}, "no export 'fbx'. Choose from npz, csv"),
         (scene, FORMATS, {"people": [0, 2]}, r"Nobody has the id 2\. Choose from 0, 3\.$"),
         (scene_of(), FORMATS, {"people": [0]}, "Nobody was found at all"),
         (scene, FORMATS, {"keep": [str(tmp_path / "x" / ".." / "POSES.coco.json")]}, "an input"),

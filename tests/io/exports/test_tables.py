@@ -41,6 +41,13 @@ def test_npz_holds_the_scene_without_pickles(tmp_path):
     assert "y up" in saved["axes_world"].item()
 
 
+def test_npz_keeps_the_lens_that_bent_its_pixels(tmp_path):
+    frame = frame_of({})
+    bent = replace(frame, camera=replace(frame.camera, distortion=(-0.2, 0.1, 0.0, 0.0, 0.3)))
+    saved = np.load(*export_scene(scene_of(frame, bent), tmp_path, ["npz"]))
+    assert saved["distortion"].tolist() == [[0] * 12, [-0.2, 0.1, 0, 0, 0.3] + [0] * 7]
+
+
 def test_csv_has_world_metres_and_leaves_the_unseen_blank(tmp_path):
     scene, true_m = clip(np.arange(3) / 25, absent=[1])
     scene.frames[2].people[1].confidence[0] = 0
