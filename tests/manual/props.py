@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import scipy.io
@@ -48,7 +49,12 @@ def write_test_sets(root, monkeypatch):
     monkeypatch.setattr(sets, "LENGTHS", dict.fromkeys(SEQUENCES, 1))
     sets.write_mupots(root / "MultiPersonTestSet")
     sources = [f"{name}/img_000000.jpg" for name in SEQUENCES]
-    write_scene(sets.scene(sources, [sets.pair(0)] * len(sources)), root / "poses.json")
+    scene = sets.scene(sources, [sets.pair(0)] * len(sources))
+    square = replace(scene.frames[0].camera, width=2048, height=2048)  # As TS1 to TS5 are.
+    frames = [replace(frame, camera=square) for frame in scene.frames[:5]]
+    write_scene(replace(scene, frames=(*frames, *scene.frames[5:])), root / "poses.json")
+    for source in sources[:5]:
+        sets.write_photo(root / "MultiPersonTestSet" / source, 0, (128, 128))
     mm = 1000 * sets.in_joints(MUPOTS, sets.pair(0))
     (root / "DIR").mkdir()
     for axes, joints in (2, project(mm, *sets.INTRINSICS)), (3, mm):
