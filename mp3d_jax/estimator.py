@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import os
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -32,6 +31,7 @@ from mp3d_jax.io.spool import Spool
 from mp3d_jax.pipeline.assembly import assemble
 from mp3d_jax.pipeline.bottom_up import BottomUp
 from mp3d_jax.pipeline.camera_guess import CameraGuesser
+from mp3d_jax.pipeline.cautions import warn_of_crowds, warn_of_lenses
 from mp3d_jax.pipeline.lens import Lens
 from mp3d_jax.pipeline.lifting import Lifting
 from mp3d_jax.pipeline.person_boxes import BoxFinder
@@ -147,7 +147,7 @@ class Estimator:
         if spooled := list(spool.images()):
             by_index = ((dataclasses.replace(o, pixels=spooled[o.index]), p) for o, p in seen)
             seen = list(by_index)
-        _warn_of_crowds(seen)
+        warn_of_crowds(seen)
         if own and not stop() and (error := own.file.unused()):
             report(error)
         return finish(self._assemble(seen, lens, settings, report))
@@ -214,6 +214,7 @@ class Estimator:
 
     def _assemble(self, seen: Seen, lens: Lens, settings: Settings, report: OnError) -> Scene:
         scene = assemble(seen, lens, settings, self._lifting, self._guess_cameras)
+        warn_of_lenses(scene.frames)
         ids = {person.id for frame in scene.frames for person in frame.people}
         if seen and (error := settings.unused(ids, max(map(len, shots_of(scene.frames))))):
             report(error)
@@ -257,15 +258,6 @@ def _check_score(min_score: float) -> None:
 
 def _lens(intrinsics: Sequence[float] | None, fov: float | None, file: PathLike | None) -> Lens:
     return Lens(intrinsics, fov, None if file is None else read_calibration(file))
-
-
-def _warn_of_crowds(seen: Seen) -> None:
-    for source in dict.fromkeys(origin.source for origin, people in seen if people.cut_short):
-        warnings.warn(
-            f"{source}: the crowd is more than the detector can count, so people may be missing. "
-            "Use --model mubynet, or give --boxes.",
-            stacklevel=3,
-        )
 
 
 def _raise(error: Mp3dError) -> None:

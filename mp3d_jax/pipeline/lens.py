@@ -15,6 +15,8 @@ from mp3d_jax.geometry.cameras import (
 from mp3d_jax.placement.api import PRIOR_LOG_FOCAL_SD
 from mp3d_jax.scene import Camera, FocalSource
 
+TESTED_FOV_DEG = 25, 120
+"""Across the longer side, for a lens that is known."""
 _EXIF_LOG_FOCAL_SD = 0.03  # The tag is in whole millimetres, and focusing shifts the true value.
 
 

@@ -9,15 +9,12 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from mp3d_jax.models.detection.detr import Detr
-from mp3d_jax.pipeline import quarters
+from mp3d_jax.pipeline import crowds, quarters
 from mp3d_jax.pipeline.programs import compiled, padded
-from mp3d_jax.pipeline.sightings import Boxes
+from mp3d_jax.pipeline.sightings import Boxes, TooFewBoxes
 from mp3d_jax.weights.parts import DetectorConfig
 
 Size = tuple[int, int]
-
-CROWD = 40
-"""DETR has 100 queries, but starts to miss people long before they are all in use."""
 
 
 class BoxFinder:
@@ -28,17 +25,33 @@ class BoxFinder:
 
     def __call__(self, images: Sequence[Image.Image], min_score: float) -> list[Boxes]:
         """The boxes of up to `batch_size` images, each in its own pixels and inside it."""
-        config, people = self._config, []
-        least = max(min_score, config.min_box_score)
-        for image, whole in zip(images, self._candidates(images), strict=True):
-            found = whole.where(whole.scores >= least)
-            regions = quarters.worth_a_look(whole, image.size, self._scale(image), config)
-            closer = self._candidates([image.crop(region) for region in regions])
-            for region, boxes in zip(regions, closer, strict=True):
-                sure = boxes.where(boxes.scores >= least)
-                found = quarters.merged(found, sure, region, image.size)
-            people.append(found.where(found.longer_side_px >= config.min_box_px))
-        return people
+        least = max(min_score, self._config.min_box_score)
+        pairs = zip(images, self._candidates(images), strict=True)
+        return [self._people(image, candidates, least) for image, candidates in pairs]
+
+    def _people(self, image: Image.Image, candidates: Boxes, least: float) -> Boxes:
+        config = self._config
+        found, cut_short = self._crowd(image, candidates) or (candidates, False)
+        crowded, found = found is not candidates, found.where(found.scores >= least)
+        scale = self._scale(image)
+        regions = [] if crowded else quarters.worth_a_look(candidates, image.size, scale, config)
+        views = [image.crop(region) for region in regions]
+        for region, view, boxes in zip(regions, views, self._candidates(views), strict=True):
+            if crowds.is_full(boxes):
+                boxes, too_full = self._crowd(view, boxes) or (boxes, True)
+                cut_short |= too_full
+            found = quarters.merged(found, boxes.where(boxes.scores >= least), region, image.size)
+        found = found.where(found.longer_side_px >= config.min_box_px)
+        return TooFewBoxes(*found) if cut_short else found
+
+    def _crowd(self, view: Image.Image, candidates: Boxes) -> tuple[Boxes, bool] | None:
+        """If `view` shows a crowd: better candidates, and whether some may still be missing."""
+        if self._config.closer_look == "never":
+            return (candidates, True) if crowds.is_full(candidates) else None
+        person_px = crowds.person_size_px(view, candidates, self._candidates)
+        if person_px is None:
+            return None
+        return crowds.in_parts(view, candidates, person_px, self._candidates)
 
     def _candidates(self, images: Sequence[Image.Image]) -> list[Boxes]:
         by_canvas = collections.defaultdict(list)

@@ -1,6 +1,7 @@
 """A closer look at the quarters of a large image, for people too small to find in the whole."""
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from mp3d_jax.pipeline.sightings import Boxes
 from mp3d_jax.weights.parts import DetectorConfig
@@ -36,16 +37,23 @@ def worth_a_look(
 def merged(found: Boxes, closer: Boxes, region: Region, size_px: tuple[int, int]) -> Boxes:
     """`found`, with the small people of `closer`, whose boxes are in the pixels of `region`."""
     corners = closer.xyxy_px + np.tile(region[:2], 2)
-    size = np.tile(size_px, 2)
-    inner_edge = np.not_equal(region, size * (0, 0, 1, 1))
-    cut = np.any(inner_edge & (np.abs(corners - region) < 0.005 * size), axis=-1)
-    small = np.all(corners[:, 2:] - corners[:, :2] < (2 * _SHARE - 1) * size[:2], axis=-1)
-    new = Boxes(corners, closer.scores).where(small & ~cut)
-    old = found.where(~np.any(_iou(found.xyxy_px, new.xyxy_px) > _SAME_IOU, axis=-1))
+    small = np.all(corners[:, 2:] - corners[:, :2] < (2 * _SHARE - 1) * np.array(size_px), axis=-1)
+    new = Boxes(corners, closer.scores).where(small & ~cut_off(corners, region, size_px))
+    old = found.where(~np.any(iou(found.xyxy_px, new.xyxy_px) > _SAME_IOU, axis=-1))
     return Boxes(*map(np.concatenate, zip(old, new, strict=True)))
 
 
-def _iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def cut_off(
+    xyxy_px: Float[np.ndarray, "box 4"], region: Region, size_px: tuple[int, int]
+) -> Bool[np.ndarray, " box"]:
+    """Whether each box reaches an edge of `region` that is not the image's own."""
+    size = np.tile(size_px, 2)
+    inner_edge = np.not_equal(region, size * (0, 0, 1, 1))
+    room_px = (xyxy_px - region) * (1, 1, -1, -1)
+    return np.any(inner_edge & (room_px < 0.005 * size), axis=-1)
+
+
+def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """In NumPy, since the numbers of boxes vary."""
     sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
     shared = sides.clip(0).prod(axis=-1)

@@ -28,6 +28,10 @@ class Boxes(NamedTuple):
         return Boxes(self.xyxy_px[kept], self.scores[kept])
 
 
+class TooFewBoxes(Boxes):
+    """Of a crowd that may be larger than the detector can count."""
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sightings:
     """The people of one image, in 2D."""

@@ -14,9 +14,9 @@ from PIL import Image
 from mp3d_jax.geometry import crops
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.keypoints.crop_network import CropJoints, CropNetwork
-from mp3d_jax.pipeline.person_boxes import CROWD, BoxFinder
+from mp3d_jax.pipeline.person_boxes import BoxFinder
 from mp3d_jax.pipeline.programs import compiled, one_ahead, padded
-from mp3d_jax.pipeline.sightings import Boxes, Sightings, without_duplicates
+from mp3d_jax.pipeline.sightings import Boxes, Sightings, TooFewBoxes, without_duplicates
 
 _SEEN_PRESENCE = 0.15
 _FEWEST_JOINTS = 3
@@ -59,7 +59,7 @@ class TopDown:
             enough = np.count_nonzero(people.confidence, axis=-1) >= _FEWEST_JOINTS
             kept = np.flatnonzero(enough & (people.scores >= min_score))
             people = without_duplicates(people.take(kept), self.skeleton)
-            yield dataclasses.replace(people, cut_short=len(entry.results) >= CROWD)
+            yield dataclasses.replace(people, cut_short=isinstance(entry.boxes, TooFewBoxes))
 
     def in_boxes(
         self, images: Iterable[tuple[UInt8[np.ndarray, "_height _width 3"], Boxes]]
