@@ -24,6 +24,7 @@ def write_scene(scene: Scene, path: str | os.PathLike[str]) -> None:
         "version": VERSION,
         "units": "m",
         "axes": "x right, y down, z forward",
+        "origin": "the camera's centre",
         "joints": scene.joints,
     }
     with replacing(Path(path)) as partial, partial.open("w", encoding="ascii") as file:

@@ -37,6 +37,8 @@ def assemble(
         own: Sequence[Origin]
         own, frames = zip(*members, strict=True)
         clock = settings.clock([origin.index for origin in own], [origin.time for origin in own])
+        if settings.capture_fps is None:
+            clock = clock / own[0].slow_motion
         ids = _identities(own, frames, clock)
         heights_m = settings.heights_m(set(np.concatenate(ids).tolist()))
         still = stood_still([origin.stayed for origin in own])

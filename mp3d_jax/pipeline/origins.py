@@ -70,6 +70,7 @@ def from_saved(
                 given=given,
                 ids=np.array([p.id for p in people], int),
                 camera=camera if camera.focal_source in ("given", "exif") else None,
+                slow_motion=frame.slow_motion,
                 image_id=frame.image_id,
             )
             yield origin, sightings

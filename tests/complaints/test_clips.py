@@ -97,7 +97,7 @@ def test_files_state_their_conventions(predict):
     """BVH and COCO's results have no place for them, and TRC has one only for its unit."""
     *_, poses = predict(PAIRS, "--no-pictures")
     assert (poses["units"], poses["axes"]) == ("m", "x right, y down, z forward")
-    assert poses["joints"] == list(MP3D.joints)
+    assert (poses["origin"], poses["joints"]) == ("the camera's centre", list(MP3D.joints))
 
     arrays = np.load(EXPORTS / "poses.npz")
     assert "metres" in str(arrays["units"])
@@ -107,6 +107,9 @@ def test_files_state_their_conventions(predict):
 
     film = pygltflib.GLTF2().load(EXPORTS / "a.poses.glb")
     assert film.scenes[0].extras["axes"] == str(arrays["axes_world"])
+    assert film.scenes[0].extras["units"] == "m"
+    assert film.scenes[0].extras["origin"] == str(arrays["origin_world"])
+    assert "floor" in str(arrays["origin_world"])
     assert {node.extras.get("joint") for node in film.nodes} >= set(MP3D.joints)
 
     assert table()[0].keys() >= {f"{joint}_{axis}_m" for joint in MP3D.joints for axis in "xyz"}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import mp3d_jax
 from mp3d_jax.geometry.skeletons import H36M, MP3D
@@ -129,3 +130,16 @@ def test_a_pose_is_dropped_once_its_2d_joints_are_mended():
     xy_px = project(OVERLAPPING[:2], *LENS)
     mended = without_stale_poses(shot(np.array([xy_px[0], xy_px[1, MP3D.mirror]])), shot(xy_px))
     assert np.isnan(mended.frames[0].poses_view_m).mean(axis=(1, 2)).tolist() == [0, 1]
+
+
+def test_the_shipped_model_agrees_with_the_top_down_one(estimator, trunks, sample):
+    photo = np.asarray(Image.open(sample))
+    found, empty = mp3d_jax.load("mubynet").predict([photo, 0 * photo], fov=65.0).frames
+    [expected] = estimator.predict(photo, fov=65.0).frames
+    assert not empty.people
+    ours, theirs = (sorted(f.people, key=lambda p: p.box[0]) for f in (found, expected))
+    for a, b in zip(ours, theirs, strict=True):
+        pixels = np.linalg.norm(a.joints_image - b.joints_image, axis=-1)
+        poses = [p.joints_camera - p.joints_camera.mean(axis=0) for p in (a, b)]
+        assert np.median(pixels) < 0.05 * (b.box[3] - b.box[1])
+        assert np.linalg.norm(poses[0] - poses[1], axis=-1).mean() < 0.2

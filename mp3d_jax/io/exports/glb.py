@@ -16,7 +16,7 @@ from mp3d_jax.io.exports.posing import motion_of, steady_quaternions
 from mp3d_jax.io.exports.rig import BONES, norm
 from mp3d_jax.io.exports.sticks import stick_figure
 from mp3d_jax.io.exports.takes import Take, Track
-from mp3d_jax.io.exports.world import AXES
+from mp3d_jax.io.exports.world import AXES, ORIGIN
 
 _FACE = set(COCO.joints) - set(LIMBS.joints)
 _CONSTANT = 2e-5
@@ -35,7 +35,7 @@ def write_glb(take: Take, path: Path) -> None:
     if film.channels:
         film.gltf.add("animations", name="motion", channels=film.channels, samplers=film.samplers)
     facts = {"source": take.frames[0].source, "start_s": float(take.times_s[0]), "axes": AXES}
-    film.gltf.save(path, extras=facts)
+    film.gltf.save(path, extras=facts | {"units": "m", "origin": ORIGIN})
 
 
 class _Film:

@@ -9,7 +9,7 @@ import numpy as np
 from mp3d_jax.geometry.distortion import COEFFICIENT_COUNTS
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.io.exports.takes import Take
-from mp3d_jax.io.exports.world import AXES
+from mp3d_jax.io.exports.world import AXES, ORIGIN
 from mp3d_jax.io.files import replacing
 
 
@@ -24,6 +24,8 @@ def write_npz(joints: tuple[str, ...], takes: Sequence[Take], path: Path) -> Non
         "units": "metres, seconds and pixels",
         "axes_camera": "x right, y down, z forward",
         "axes_world": AXES,
+        "origin_camera": "the camera's centre",
+        "origin_world": ORIGIN,
         "joints": np.array(joints, str),
         "bones": np.array(Skeleton(joints).bones, int).reshape(-1, 2),
         "source": np.array([frame.source for frame in frames], str),

@@ -11,6 +11,7 @@ from mp3d_jax.scene import Frame
 from mp3d_jax.viz.stage import fit_stage
 
 AXES = "x to the camera's right, y up from the floor, z toward the camera"
+ORIGIN = "on the floor under the camera"
 _SMOOTHING_FRAMES = 10
 # Floors of single frames stray this far also before a camera that stands still.
 _STRAY_M, _STRAY_DEG = 0.1, 5.0

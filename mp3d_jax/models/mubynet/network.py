@@ -20,7 +20,7 @@ from mp3d_jax.models.mubynet.volume import Volume
 
 _SLOTS_AT_ONCE = 16
 """With more, the types of limb are scored in turn, which keeps their samples in the cache."""
-_HALF_SCORE_HEAT = 3.0
+_HALF_SCORE_HEAT = 5.0
 """The sum of a person's peaks at which they score 0.5."""
 
 
@@ -31,7 +31,7 @@ class GroupingConfig:
     scoring: Literal["learned", "geometric"] = "learned"
     decoding: Literal["attention", "mean"] = "attention"
     least_peak: float = 0.05
-    least_limb: float = 0.3
+    least_limb: float = 0.15
     """A limb gains the program its score less this. At 0, the paper's, any strays are joined."""
     fewest_joints: int = 3
     most_peaks: int = 192
