@@ -84,7 +84,10 @@ class Lifting:
         # One person whom the lifter does not understand can drag the lens anywhere.
         reach = np.exp(2 * group.guess_log_sd)
         plausible = np.clip(focal, group.guess_px / reach, group.guess_px * reach)
-        if np.any(plausible != focal):
+        # MubyNet's poses come in only now: they are too rough to tell the lens.
+        if decoded := len(group.people.poses_view_m):
+            lifted = self._decoded(group, lifted, plausible)
+        if decoded or np.any(plausible != focal):
             focal = plausible
             fit = self._place(group, lifted, focal, np.zeros_like(focal))
         root_m = np.asarray(fit.translation, float)[group.slots]
@@ -121,13 +124,15 @@ class Lifting:
             inputs = [group.centred(xy_px) / focal_px[group.owner, None, None], weight]
         else:
             inputs = [xy_px, weight, group.people.boxes_xyxy_px]
-        lifted = _in_chunks(self._lift_chunk, *inputs)
-        if len(decoded_m := group.people.poses_view_m):
-            rays = group.centred(group.people.xy_px) / focal_px[group.owner, None, None]
-            poses_m = lifted.joints_root_m, decoded_m[:, self._outputs]
-            pose_m = _in_chunks(with_decoded, *poses_m, rays, group.weight)
-            lifted = lifted._replace(joints_root_m=pose_m - pose_m[:, self._root, None])
-        return lifted
+        return _in_chunks(self._lift_chunk, *inputs)
+
+    def _decoded(
+        self, group: ShotGroup, lifted: Lifted, focal_px: Float[np.ndarray, " shot"]
+    ) -> Lifted:
+        rays = group.centred(group.people.xy_px) / focal_px[group.owner, None, None]
+        poses_m = np.asarray(lifted.joints_root_m), group.people.poses_view_m[:, self._outputs]
+        pose_m = _in_chunks(with_decoded, *poses_m, rays, group.weight)
+        return lifted._replace(joints_root_m=pose_m - pose_m[:, self._root, None])
 
     def _place(
         self,
