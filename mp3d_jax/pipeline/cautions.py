@@ -14,7 +14,7 @@ def warn_of_crowds(seen: Iterable[tuple[Origin, Sightings]]) -> None:
     for source in dict.fromkeys(origin.source for origin, people in seen if people.cut_short):
         warnings.warn(
             f"{source}: the crowd is more than the detector can count, so people may be missing. "
-            "Use --model mubynet, or give --boxes.",
+            "Use a larger copy of the image, or give --boxes.",
             stacklevel=3,
         )
 
