@@ -20,6 +20,7 @@ from mp3d_jax.pipeline.sightings import Boxes, Sightings, TooFewBoxes, without_d
 
 _SEEN_PRESENCE = 0.15
 _FEWEST_JOINTS = 3
+_HALF_SCORE_PX = 30
 _LONGEST_WAIT = 64
 """In images, for a chunk to fill."""
 
@@ -124,5 +125,7 @@ class TopDown:
         seen = inside & (presence >= _SEEN_PRESENCE)
         # The half joint keeps someone with hardly any joints from scoring well on those few.
         quality = np.sum(presence * similarity, axis=-1) / (presence.sum(axis=-1) + 0.5)
-        scores = entry.boxes.scores * quality
+        # The heatmaps of an enlarged crop look sharper than its few pixels warrant.
+        squared_px = entry.boxes.longer_side_px**2
+        scores = entry.boxes.scores * quality * squared_px / (squared_px + _HALF_SCORE_PX**2)
         return Sightings(entry.boxes.xyxy_px, scores, xy_px, seen * presence * sharpness)
