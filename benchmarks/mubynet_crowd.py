@@ -1,6 +1,6 @@
 """Time against the number of people, for the top-down pipeline and for MubyNet.
 
-    python benchmarks/mubynet_crowd.py runs/mubynet/model --plot out/crowd.png
+    python benchmarks/mubynet_crowd.py mubynet --plot out/crowd.png
 
 The pictures hold copies of the tallest person in a photo. Each model is timed from decoded pixels
 to placed people. Read the times beside the numbers found, since a missed person costs nothing.
@@ -30,7 +30,7 @@ def main(
     people: tuple[int, ...] = (1, 2, 5, 10, 15, 20, 25, 30),
     rounds: int = 5,
 ) -> None:
-    """`model` is a MubyNet's folder. Take the best of `rounds`, for up to 30 `people`."""
+    """`model` is a MubyNet's name or folder. Take the best of `rounds`, for up to 30 `people`."""
     keep_freed_memory()
     estimators = {"top-down": mp3d_jax.load(), "MubyNet": mp3d_jax.load(model)}
     pixels = next(iter(read_media([photo]))).pixels

@@ -7,6 +7,7 @@ people. Ours is timed from padded NumPy gains to a NumPy answer. The peer is tim
 alone, and gets only the limbs that can gain.
 """
 
+import itertools
 import time
 
 import jax
@@ -26,7 +27,8 @@ def main(programs: int = 1000, people: tuple[int, ...] = (2, 5, 10, 30)) -> None
     print("people  programs  optimal  ours ms  milp ms  ratio")
     for most in people:
         shape, count = (len(MP3D_TREE.pairs), bucket(most, 12)), programs // len(people)
-        gains = [random_gains(rng, *shape, most) for _ in range(count)]
+        drawn = (random_gains(rng, *shape, most) for _ in itertools.count())
+        gains = list(itertools.islice((x for x in drawn if x.max() > 0), count))  # None is empty.
         arguments = list(map(as_program, gains))
         solve(gains[0]).block_until_ready()
         began = time.perf_counter()

@@ -22,7 +22,7 @@ from mp3d_jax.io.mp4 import write_mp4
 _SAMPLE = Path(__file__).parents[1] / "data" / "sample.jpg"
 
 
-def main(count: int = 20, photo: Path = _SAMPLE, export: str = "html,csv,glb") -> None:
+def main(count: int = 30, photo: Path = _SAMPLE, export: str = "html,csv,glb") -> None:
     """The inputs hold 1, `count` and ten times `count` copies of `photo`."""
     print("input   images  seconds  peak MB")
     with tempfile.TemporaryDirectory() as scratch:
@@ -32,7 +32,8 @@ def main(count: int = 20, photo: Path = _SAMPLE, export: str = "html,csv,glb") -
                 source = make(Path(scratch, f"{make.__name__}{images}"), photo, images)
                 command = [Path(sys.executable).with_name("mp3d"), "predict", source]
                 command += ["--out", f"{source}.out", "--export", export]
-                _measured([*command, "--no-pictures"] if images > 1 else command)  # Compiles.
+                if images <= count:  # Compiles, which the longest run would hardly notice.
+                    _measured(command)
                 wall, peak_mb = _measured(command)
                 seconds.append(wall)
                 print(f"{make.__name__[1:]:7} {images:6} {wall:8.1f} {peak_mb:8.0f}", flush=True)

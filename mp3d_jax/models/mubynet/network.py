@@ -20,7 +20,7 @@ from mp3d_jax.models.mubynet.volume import Volume
 
 _SLOTS_AT_ONCE = 16
 """With more, the types of limb are scored in turn, which keeps their samples in the cache."""
-_HALF_SCORE_HEAT = 5.0
+_HALF_SCORE_HEAT = 3.0
 """The sum of a person's peaks at which they score 0.5."""
 
 
