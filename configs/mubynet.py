@@ -9,6 +9,7 @@ from mp3d_jax.datasets.coco import Coco
 from mp3d_jax.datasets.lsp import Lsp
 from mp3d_jax.models.backbones.dinov2 import Dinov2Config
 from mp3d_jax.models.mubynet.encoder import EncoderConfig, Stage
+from mp3d_jax.models.mubynet.network import GroupingConfig
 from mp3d_jax.training.mubynet_task import MubyNetTask, Photos
 from mp3d_jax.training.recipe import Optimiser, Recipe, Run
 
@@ -24,6 +25,7 @@ recipe = Recipe(
             stages=(Stage((64, 96, 128, 128), (80,)), Stage((32, 64), (80,))),
             dinov2=Dinov2Config(adapted_blocks=8, rank=16),
         ),
+        grouping=GroupingConfig(fewest_joints=4),  # Three are often one stray leg.
         start_from="default",
         labeller="default",
         early_windows=((0.6, 224), (0.88, 308)),
