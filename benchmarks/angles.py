@@ -16,7 +16,7 @@ from benchmarks.video import SCORED, Remembered, keypoints, matched
 from mp3d_jax.datasets.mupots import SEQUENCES, MupotsSequence, read_sequence
 from mp3d_jax.geometry.skeletons import MP3D, MUPOTS
 from mp3d_jax.io.exports.rig import unit
-from mp3d_jax.io.photos import read_photo
+from mp3d_jax.io.media.photos import read_photo
 from mp3d_jax.scene import Scene
 
 SHOULDERS, HIPS, KNEES, ANKLES = (

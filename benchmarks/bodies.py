@@ -12,8 +12,8 @@ import numpy as np
 from PIL import Image
 
 import mp3d_jax
-from mp3d_jax.io.meshes import write_glb
-from mp3d_jax.io.photos import read_photo
+from mp3d_jax.io.media.photos import read_photo
+from mp3d_jax.io.results.meshes import write_glb
 from mp3d_jax.scene import Frame
 from mp3d_jax.viz.canvas import Canvas
 from mp3d_jax.viz.overlay import draw_overlay

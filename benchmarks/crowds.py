@@ -17,10 +17,10 @@ from PIL import Image
 from scipy.optimize import linear_sum_assignment
 
 from mp3d_jax.datasets.coco import read_labels
-from mp3d_jax.estimator import MIN_SCORE
-from mp3d_jax.pipeline.person_boxes import BoxFinder
-from mp3d_jax.pipeline.quarters import iou
-from mp3d_jax.pipeline.sightings import TooFewBoxes
+from mp3d_jax.inference.detections import TooFewBoxes
+from mp3d_jax.inference.estimator import MIN_SCORE
+from mp3d_jax.inference.person_boxes import BoxFinder
+from mp3d_jax.inference.tiles import iou
 from mp3d_jax.runtime import compute_dtype
 from mp3d_jax.weights.folder import read_folder
 from mp3d_jax.weights.parts import load_detector

@@ -28,12 +28,12 @@ from mp3d_jax.datasets.coco import Coco
 from mp3d_jax.datasets.examples import decode
 from mp3d_jax.evaluation import benchmarks, evaluate, from_poses
 from mp3d_jax.geometry.skeletons import COCO, Skeleton
-from mp3d_jax.io.keypoints import KeypointImage
+from mp3d_jax.inference.batching import padded
+from mp3d_jax.inference.person_boxes import BoxFinder
+from mp3d_jax.io.annotations.keypoints import KeypointImage
 from mp3d_jax.models.keypoints.heatmaps import cross_entropy, soft_argmax
 from mp3d_jax.models.keypoints.roi_head import BINS, CELLS, RoiHead, RoiHeadConfig
 from mp3d_jax.models.layers import Dense, normalise_rgb, standardise
-from mp3d_jax.pipeline.person_boxes import BoxFinder
-from mp3d_jax.pipeline.programs import padded
 from mp3d_jax.runtime import compute_dtype, enable_compilation_cache, keep_freed_memory
 from mp3d_jax.training.recipe import Optimiser
 from mp3d_jax.weights.folder import read_folder

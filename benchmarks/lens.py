@@ -24,10 +24,10 @@ from lens_scenes import (
 
 import mp3d_jax
 from mp3d_jax.datasets.mupots import SEQUENCES, read_sequence
-from mp3d_jax.estimator import Estimator
 from mp3d_jax.geometry.cameras import ASSUMED_FOV_DEG, focal_from_fov, fov_from_focal, image_centre
 from mp3d_jax.geometry.skeletons import COCO, LIMBS, MP3D, MUPOTS, Skeleton
-from mp3d_jax.io.keypoints import KeypointImage
+from mp3d_jax.inference.estimator import Estimator
+from mp3d_jax.io.annotations.keypoints import KeypointImage
 from mp3d_jax.scene import Frame
 
 BANDS_DEG = list(itertools.pairwise((FOV_DEG[0], 55, 75, FOV_DEG[1])))

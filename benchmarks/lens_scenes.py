@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from mp3d_jax.datasets.bodies import vary
 from mp3d_jax.datasets.builders import open_motions
-from mp3d_jax.datasets.draws import Draws
 from mp3d_jax.datasets.mupots import MupotsSequence
+from mp3d_jax.datasets.synthetic.bodies import vary
+from mp3d_jax.datasets.transforms.draws import Draws
 from mp3d_jax.geometry.cameras import focal_from_fov, image_centre
 from mp3d_jax.geometry.skeletons import MP3D, MUPOTS
 from mp3d_jax.training.command import load_recipe

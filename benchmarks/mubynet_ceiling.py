@@ -14,7 +14,7 @@ import numpy as np
 import tyro
 
 from mp3d_jax.datasets.coco import Coco, read_labels
-from mp3d_jax.datasets.windows import renamed
+from mp3d_jax.datasets.transforms.windows import renamed
 from mp3d_jax.evaluation.coco import average_precisions
 from mp3d_jax.evaluation.people import People
 from mp3d_jax.geometry.skeletons import MP3D

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
 import mp3d_jax
-from mp3d_jax.io.media import read_media
+from mp3d_jax.io.media.reading import read_media
 from mp3d_jax.runtime import keep_freed_memory
 
 _SAMPLE = Path(__file__).parents[1] / "data" / "sample.jpg"

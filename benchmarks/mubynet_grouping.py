@@ -15,9 +15,9 @@ import numpy as np
 import scipy.optimize
 import tyro
 
+from mp3d_jax.inference.batching import bucket
 from mp3d_jax.models.mubynet.matching import best_matching
 from mp3d_jax.models.mubynet.trees import MP3D_TREE
-from mp3d_jax.pipeline.programs import bucket
 from tests.fixtures.programs import as_program, random_gains, total_gain
 
 

@@ -36,7 +36,7 @@ from mp3d_jax.models.hg_rcnn import HgRcnn
 from mp3d_jax.runtime import compute_dtype, enable_compilation_cache, keep_freed_memory
 from mp3d_jax.training.rcnn_losses import Sampling, total_loss
 from mp3d_jax.training.recipe import Batch, Run
-from mp3d_jax.weights.keypoint_rcnn import import_keypoint_rcnn
+from mp3d_jax.weights.importers.keypoint_rcnn import import_keypoint_rcnn
 
 Step = Callable[[], object]
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from PIL import ExifTags, Image
 
-from mp3d_jax.io.photos import read_preview
+from mp3d_jax.io.media.photos import read_preview
 from mp3d_jax.viz.picture import PHOTO_PX
 
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import tyro
 from PIL import Image, ImageChops
 
-from mp3d_jax.io.mp4 import write_mp4
+from mp3d_jax.io.media.mp4 import write_mp4
 
 _SAMPLE = Path(__file__).parents[1] / "data" / "sample.jpg"
 

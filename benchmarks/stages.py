@@ -20,10 +20,10 @@ import mp3d_jax
 from mp3d_jax.datasets.mupots import SEQUENCES, read_sequence
 from mp3d_jax.evaluation import benchmarks, evaluate, from_poses
 from mp3d_jax.geometry.boxes import pairwise_iou
-from mp3d_jax.io.keypoints import KeypointImage
-from mp3d_jax.pipeline.person_boxes import BoxFinder
-from mp3d_jax.pipeline.sightings import Boxes
-from mp3d_jax.pipeline.top_down import TopDown
+from mp3d_jax.inference.detections import Boxes
+from mp3d_jax.inference.person_boxes import BoxFinder
+from mp3d_jax.inference.top_down import TopDown
+from mp3d_jax.io.annotations.keypoints import KeypointImage
 from mp3d_jax.placement import place
 from mp3d_jax.runtime import compute_dtype, keep_freed_memory
 from mp3d_jax.weights.folder import read_folder

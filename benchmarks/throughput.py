@@ -21,10 +21,10 @@ import tyro
 from PIL import Image
 
 import mp3d_jax
-from mp3d_jax.estimator import MIN_SCORE
-from mp3d_jax.io.media import read_media
+from mp3d_jax.inference.estimator import MIN_SCORE
+from mp3d_jax.inference.person_boxes import BoxFinder, fitted_size
+from mp3d_jax.io.media.reading import read_media
 from mp3d_jax.models.keypoints.crop_network import CropNetworkConfig
-from mp3d_jax.pipeline.person_boxes import BoxFinder, fitted_size
 from mp3d_jax.runtime import compute_dtype, keep_freed_memory
 from mp3d_jax.weights.folder import parse_config, read_folder
 from mp3d_jax.weights.parts import load_detector

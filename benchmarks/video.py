@@ -25,10 +25,10 @@ import mp3d_jax
 from mp3d_jax.datasets.builders import open_motions
 from mp3d_jax.datasets.mocap import AsfAmc
 from mp3d_jax.datasets.mupots import SEQUENCES, MupotsSequence, read_sequence
+from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import COCO, LIMBS, MP3D, MUPOTS, Skeleton
-from mp3d_jax.io.keypoints import KeypointImage
-from mp3d_jax.io.photos import read_photo
-from mp3d_jax.pipeline.sightings import Sightings
+from mp3d_jax.io.annotations.keypoints import KeypointImage
+from mp3d_jax.io.media.photos import read_photo
 from mp3d_jax.scene import Scene
 
 SCORED = MP3D.indices(*MUPOTS.joints[:14])
@@ -71,15 +71,15 @@ class Remembered:
     skeleton: Skeleton
     cache: Path | None
     clip: str = ""
-    found: dict[str, list[Sightings]] = dataclasses.field(default_factory=dict)
+    found: dict[str, list[People]] = dataclasses.field(default_factory=dict)
 
-    def __call__(self, images: Iterable[np.ndarray], min_score: float) -> Iterator[Sightings]:
-        names = [field.name for field in dataclasses.fields(Sightings) if field.type is not bool]
+    def __call__(self, images: Iterable[np.ndarray], min_score: float) -> Iterator[People]:
+        names = "box", "score", "joints_image", "confidence"
         path = self.cache and self.cache / f"{self.clip}.npz"
         if path and path.exists():
             with np.load(path) as file:
                 columns = [np.split(file[name], file["counts"].cumsum()[:-1]) for name in names]
-            self.found[self.clip] = list(map(Sightings, *columns))
+            self.found[self.clip] = list(map(People.unpadded, *columns))
         if self.clip in self.found:
             yield from (people for _, people in zip(images, self.found[self.clip], strict=True))
             return

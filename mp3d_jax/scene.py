@@ -128,7 +128,7 @@ class Scene:
 
     def save(self, folder: str | os.PathLike[str], *, pictures: bool = True) -> None:
         """Write `poses.json`, any bodies, and the pictures into `folder`."""
-        from mp3d_jax.io.results import save_scene
+        from mp3d_jax.io.results.folder import save_scene
 
         save_scene(self, folder, pictures=pictures)
 
@@ -140,6 +140,6 @@ class Scene:
         people: Sequence[int] | None = None,
     ) -> list[Path]:
         """Write any of html, npz, csv, coco, glb, bvh and trc, for everyone or for these ids."""
-        from mp3d_jax.io.results import export
+        from mp3d_jax.io.results.folder import export
 
         return export(self, folder, formats, people=people)

@@ -11,7 +11,7 @@ import mp3d_jax
 
 PACKAGE = Path(mp3d_jax.__file__).parent
 _INFERENCE = {"geometry", "models", "placement", "tracking", "weights", "scene", "io", "viz"}
-_EVERYTHING_BELOW = _INFERENCE | {"runtime", "pipeline", "inputs", "estimator", "datasets"}
+_EVERYTHING_BELOW = _INFERENCE | {"runtime", "functional", "inference", "datasets"}
 MAY_IMPORT = {
     "errors": set(),
     "runtime": set(),
@@ -23,14 +23,13 @@ MAY_IMPORT = {
     "scene": {"io"},  # In `Scene.save` alone.
     "viz": {"geometry", "scene"},
     "io": {"geometry", "scene", "viz"},
-    "pipeline": _INFERENCE - {"io", "viz"},
+    "functional": {"geometry", "models", "placement", "weights", "runtime"},
     "datasets": {"geometry", "io"},
-    "inputs": _INFERENCE | {"pipeline"},
-    "estimator": _INFERENCE | {"runtime", "pipeline", "inputs"},
+    "inference": _INFERENCE | {"runtime", "functional"},
     "cli": _EVERYTHING_BELOW - {"datasets"},
     "evaluation": _EVERYTHING_BELOW,
     "training": _EVERYTHING_BELOW | {"evaluation"},
-    "__init__": {"scene", "io", "estimator"},
+    "__init__": {"scene", "io", "inference"},
 }
 
 
@@ -60,9 +59,15 @@ def test_the_solver_alone_imports_jaxopt():
     ("modules", "absent"),
     [
         ("placement", "mp3d_jax.models huggingface_hub"),
-        ("cli estimator", "av grain tensorflow_datasets orbax.checkpoint pycocotools torch"),
+        (
+            "cli inference.estimator",
+            "av grain tensorflow_datasets orbax.checkpoint pycocotools torch",
+        ),
         ("training.loop models.keypoints.crop_network", "av grain tensorflow_datasets jaxopt"),
-        ("training.rcnn_losses weights.keypoint_rcnn", "av grain tensorflow_datasets jaxopt tyro"),
+        (
+            "training.rcnn_losses weights.importers.keypoint_rcnn",
+            "av grain tensorflow_datasets jaxopt tyro",
+        ),
         ("evaluation.command", "grain tensorflow_datasets orbax.checkpoint tensorboardX"),
     ],
 )

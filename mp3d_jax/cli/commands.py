@@ -13,12 +13,12 @@ from mp3d_jax.cli.options import Ids, Options
 from mp3d_jax.cli.terminal import Terminal
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import COCO, Skeleton
-from mp3d_jax.io import results
 from mp3d_jax.io.files import file_error, writing
-from mp3d_jax.io.media import count_pictures
-from mp3d_jax.io.poses_json import read_scene, write_scene
-from mp3d_jax.io.shots import shots_of
-from mp3d_jax.io.span import Span
+from mp3d_jax.io.media.reading import count_pictures
+from mp3d_jax.io.media.span import Span
+from mp3d_jax.io.results import folder as results
+from mp3d_jax.io.results.poses_json import read_scene, write_scene
+from mp3d_jax.io.results.shots import shots_of
 from mp3d_jax.scene import Scene
 
 _NO_SIZE = (-1, -1)
@@ -113,7 +113,7 @@ class Export:
     def run(self, terminal: Terminal) -> None:
         formats, scene = results.known_formats(self.to), read_scene(self.poses)
         if self.mesh or self.body:
-            from mp3d_jax.pipeline.bodies import BodyFitter
+            from mp3d_jax.inference.bodies import BodyFitter
 
             scene = BodyFitter(self.body or True, Skeleton(scene.joints))(shots_of(scene.frames))
         _export(scene, self.out, formats, self.person, [self.poses], terminal)
@@ -134,7 +134,7 @@ class Import:
     def run(self, terminal: Terminal) -> None:
         # Here, so that --help and a mistyped option need not wait for the networks.
         from mp3d_jax.weights.folder import write_folder
-        from mp3d_jax.weights.keypoint_rcnn import convert_file
+        from mp3d_jax.weights.importers.keypoint_rcnn import convert_file
 
         out = Path(self.out)
         with writing(out):

@@ -6,7 +6,7 @@ from typing import Annotated
 import tyro
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.io.results import known_formats
+from mp3d_jax.io.results.folder import known_formats
 
 # With None as its default, the option would swallow the inputs that follow it.
 _NO_INTRINSICS = (-1.0, -1.0, -1.0, -1.0)

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from mp3d_jax.datasets.bvh import parse_bvh
 from mp3d_jax.datasets.examples import Motion
+from mp3d_jax.datasets.motion.bvh import parse_bvh
+from mp3d_jax.datasets.motion.rigs import standard_joints
 from mp3d_jax.datasets.published import files_under
-from mp3d_jax.datasets.rigs import standard_joints
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import MP3D, Skeleton
 from mp3d_jax.io.files import file_error, reading

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from PIL import Image
 
 from mp3d_jax.io.files import file_error
-from mp3d_jax.io.pixels import as_rgb
+from mp3d_jax.io.media.pixels import as_rgb
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from mp3d_jax.datasets.published import require
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.io.files import file_error
-from mp3d_jax.io.video import read_video
+from mp3d_jax.io.media.video import read_video
 
 
 def video_frames(

@@ -12,7 +12,7 @@ from mp3d_jax.datasets.human36m import Human36m
 from mp3d_jax.datasets.matlab import read_mat
 from mp3d_jax.datasets.published import parsing
 from mp3d_jax.io.files import file_error
-from mp3d_jax.io.pixels import as_rgb
+from mp3d_jax.io.media.pixels import as_rgb
 
 Split = Literal["validation", "test"]
 _AS_H36M = [0, 1, 2, 3, 6, 7, 8, 12, 13, 14, 15, 17, 18, 19, 25, 26, 27]

@@ -13,7 +13,7 @@ from mp3d_jax.datasets.human36m import Human36m
 from mp3d_jax.datasets.human80k import read_crops, read_joints
 from mp3d_jax.datasets.labelling import photo_of
 from mp3d_jax.datasets.published import require
-from mp3d_jax.datasets.windows import FAR_AHEAD_M
+from mp3d_jax.datasets.transforms.windows import FAR_AHEAD_M
 from mp3d_jax.geometry.skeletons import H36M, Skeleton
 
 

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from jaxtyping import Float
 
-from mp3d_jax.datasets.asf_amc import Asf, parse_amc, parse_asf, pose
 from mp3d_jax.datasets.examples import Motion
+from mp3d_jax.datasets.motion.asf_amc import Asf, parse_amc, parse_asf, pose
 from mp3d_jax.datasets.published import files_under, parsing, require
 from mp3d_jax.geometry.skeletons import MP3D, STANDARD_SHOULDER_TO_ANKLE_M, Skeleton
 from mp3d_jax.io.files import file_error, reading

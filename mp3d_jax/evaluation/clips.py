@@ -15,7 +15,7 @@ from jaxtyping import Float, Int, Shaped
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation.people import People
 from mp3d_jax.io.files import file_error
-from mp3d_jax.io.photos import read_photo
+from mp3d_jax.io.media.photos import read_photo
 
 Item = TypeVar("Item")
 Decoder = Callable[[Path, Sequence[int]], Iterator[np.ndarray]]

@@ -11,7 +11,6 @@ from typing import Any, Literal
 import jax
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.estimator import MIN_SCORE, load
 from mp3d_jax.evaluation import functions, sources, stored
 from mp3d_jax.evaluation.benchmarks import Benchmark
 from mp3d_jax.evaluation.report import evaluate
@@ -19,6 +18,7 @@ from mp3d_jax.evaluation.saving import save, save_json
 from mp3d_jax.evaluation.sources import Source
 from mp3d_jax.evaluation.tables import show
 from mp3d_jax.geometry.skeletons import LIMBS, MUPOTS
+from mp3d_jax.inference.estimator import MIN_SCORE, load
 from mp3d_jax.io.files import file_error, writing
 
 _SCORED = MUPOTS.joints[:14]

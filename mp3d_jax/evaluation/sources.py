@@ -15,10 +15,10 @@ from rich.progress import Progress
 
 from mp3d_jax.datasets.labelling import boxes_around
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.estimator import MIN_SCORE, Estimator
 from mp3d_jax.evaluation.clips import Clip, require_images
 from mp3d_jax.evaluation.people import People
-from mp3d_jax.io.keypoints import KeypointImage
+from mp3d_jax.inference.estimator import MIN_SCORE, Estimator
+from mp3d_jax.io.annotations.keypoints import KeypointImage
 from mp3d_jax.models.keypoints.roi_head import CELLS
 
 _CHUNK_BYTES = 2**30

@@ -12,10 +12,10 @@ from mp3d_jax.evaluation.clips import Clip, frame_name
 from mp3d_jax.evaluation.people import People, owners
 from mp3d_jax.evaluation.sources import Source
 from mp3d_jax.geometry.skeletons import MP3D
+from mp3d_jax.io.annotations.keypoints import read_keypoints
 from mp3d_jax.io.files import file_error
-from mp3d_jax.io.keypoints import read_keypoints
-from mp3d_jax.io.poses_json import read_scene
-from mp3d_jax.io.video import is_video
+from mp3d_jax.io.media.video import is_video
+from mp3d_jax.io.results.poses_json import read_scene
 from mp3d_jax.scene import Frame
 
 

@@ -1,4 +1,4 @@
-"""Pinhole cameras in OpenCV's axes: x right, y down, z forward."""
+"""Cameras in OpenCV's axes: x right, y down, z forward."""
 
 import dataclasses
 import math
@@ -10,17 +10,28 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from mp3d_jax.geometry.distortion import bent_xy
+from mp3d_jax.geometry.export import exportable
 
 ASSUMED_FOV_DEG = 60.0
 """The field of view when nothing says otherwise, as in HG-RCNN."""
 
 
+@exportable
 @flax.struct.dataclass
-class Pinhole:
+class Camera:
+    """What is known of a camera, with how far to trust it. None stands for "not known"."""
+
     focal_px: Float[ArrayLike, "*#batch 2"]
     centre_px: Float[ArrayLike, "*#batch 2"]
     distortion: Float[ArrayLike, " coefficient"] | None = None
     """OpenCV's k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3, s4, or the first few of them."""
+    size_px: Float[ArrayLike, "*#batch 2"] | None = None
+    """The image's width and height."""
+    log_focal_sd: Float[ArrayLike, "*#batch"] | None = None
+    up: Float[ArrayLike, "*#batch 3"] | None = None
+    """The unit vector against gravity."""
+    up_sd: Float[ArrayLike, "*#batch"] | None = None
+    """In radians."""
 
     def rays(self, xy_px: Float[ArrayLike, "*batch joint 2"]) -> Float[Array, "*batch joint 2"]:
         """Camera-frame (x/z, y/z) of each image point."""
@@ -43,7 +54,7 @@ class Calibration:
     cx: float
     cy: float
     distortion: tuple[float, ...] = ()
-    """As in `Pinhole`. Empty if there is none."""
+    """As in `Camera`. Empty if there is none."""
     size_px: tuple[int, int] | None = None
     """The width and height of those images, if known."""
 

@@ -1,9 +1,12 @@
 """Named skeletons. Joints are matched between them by name; left and right are the subject's."""
 
 import dataclasses
+from typing import TypeVar
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Array, Float, Int
+
+Values = TypeVar("Values", Array, np.ndarray)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,14 +37,13 @@ class Skeleton:
         index = {name: i for i, name in enumerate(self.joints)}
         return [(index[a], index[b]) for a, b in pairs if a in index and b in index]
 
-    def take_from(
-        self, source: "Skeleton", values: Shaped[np.ndarray, "..."], *, axis: int
-    ) -> Shaped[np.ndarray, "..."]:
+    def take_from(self, source: "Skeleton", values: Values, *, axis: int) -> Values:
         """Reorder the joint `axis` of `values` from `source`. Joints that it lacks become zero."""
-        zero = np.zeros_like(values.take([0], axis))
+        xp = values.__array_namespace__()
+        zero = xp.zeros_like(values.take(np.array([0]), axis))
         index = {name: i for i, name in enumerate(source.joints)}
         order = [index.get(name, len(source)) for name in self.joints]
-        return np.concatenate([values, zero], axis).take(order, axis)
+        return xp.concatenate([values, zero], axis).take(np.array(order, int), axis)
 
 
 def _other_side(name: str) -> str:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from mp3d_jax.geometry.cameras import Pinhole
+from mp3d_jax.geometry.cameras import Camera
 from mp3d_jax.placement import cost
 from mp3d_jax.placement.coupled import minimise
 from mp3d_jax.placement.first_guess import first_guess
@@ -55,7 +55,7 @@ def coupled_fit(
     focal_px = inputs.prior_focal * jnp.array([1, inputs.aspect])
     given = given_joints(inputs.joints_image, inputs.joints_root, inputs.weights)
     seen_px = jnp.where(given[..., None], inputs.joints_image, inputs.principal_point)
-    rays = Pinhole(focal_px, inputs.principal_point, distortion).rays(seen_px)
+    rays = Camera(focal_px, inputs.principal_point, distortion).rays(seen_px)
     problem = _problem(
         inputs._replace(
             joints_image=rays * inputs.prior_focal,

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from mp3d_jax.geometry.cameras import Pinhole
+from mp3d_jax.geometry.cameras import Camera
 from mp3d_jax.placement.banded import Layout, Unknowns
 from mp3d_jax.placement.losses import total_loss
 from mp3d_jax.placement.problem import (
@@ -101,7 +101,7 @@ class Objective:
         shift_px = problem.long_side_px * change[2:]
         axes = jnp.array([1, inputs.aspect])
         focal_px = focal * axes * jnp.array([1, stretch])
-        camera = Pinhole(focal_px, inputs.principal_point + shift_px, self.distortion)
+        camera = Camera(focal_px, inputs.principal_point + shift_px, self.distortion)
 
         # People stay put in the image when the camera changes, which keeps the two nearly apart.
         centroid_px = problem.centroid_px.T + problem.long_side_px * self._people(x)[:, :2]

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-from mp3d_jax.geometry.cameras import Pinhole
+from mp3d_jax.geometry.cameras import Camera
 from mp3d_jax.placement.api import PRIOR_LOG_FOCAL_SD, place, place_clip
 from mp3d_jax.placement.arguments import ArgumentError, CameraArguments, Pair
 from mp3d_jax.placement.result import Placement
@@ -71,7 +71,7 @@ def lift_and_place(
     def one_round(guess: tuple[Array, ...]) -> PlacedPoses:
         fx, aspect, cx, cy = (jnp.expand_dims(x, tuple(range(1 - axes, 0))) for x in guess)
         focal_px, centre_px = jnp.stack([fx, fx * aspect], -1), jnp.stack([cx, cy], -1)
-        rays = Pinhole(focal_px, centre_px, camera.coefficients()).rays(joints_image)
+        rays = Camera(focal_px, centre_px, camera.coefficients()).rays(joints_image)
         lifted = lift(rays, confidence)
         pose_m = lifted.joints_root_m
         sd_m = jnp.where(given, lifted.lateral_sd_m, 1)

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.tracking.colours import PARTS
-from mp3d_jax.tracking.joining import rejoined
+from mp3d_jax.tracking.linking import rejoined
 from mp3d_jax.tracking.track import NEWCOMER_COST, People, Track
 
 ASSUMED_FPS = 30.0

@@ -14,10 +14,10 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float
 
-from mp3d_jax.datasets.bodies import vary
 from mp3d_jax.datasets.builders import Reader
-from mp3d_jax.datasets.draws import Draws, block
-from mp3d_jax.datasets.poses import Poses
+from mp3d_jax.datasets.motion.poses import Poses
+from mp3d_jax.datasets.synthetic.bodies import vary
+from mp3d_jax.datasets.transforms.draws import Draws, block
 from mp3d_jax.geometry.skeletons import COCO, H36M, LIMBS, LSP, MP3D, MUPOTS
 from mp3d_jax.io.files import file_error, reading
 from mp3d_jax.models.body.autoencoder import Autoencoder, AutoencoderConfig, Code, mean_of_given

@@ -19,7 +19,7 @@ from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.box_lifter import BoxLifter, BoxLifterConfig
 from mp3d_jax.models.keypoints.roi_head import CELLS
 from mp3d_jax.runtime import compute_dtype
-from mp3d_jax.training.pose_errors import pose_errors_m, require_labels
+from mp3d_jax.training.losses.pose_errors import pose_errors_m, require_labels
 from mp3d_jax.training.recipe import Batch, Metrics, Run, Task
 from mp3d_jax.weights.folder import Part
 from mp3d_jax.weights.parts import export_box_lifter

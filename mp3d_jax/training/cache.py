@@ -19,10 +19,10 @@ from rich.progress import track
 from mp3d_jax.datasets.footage import Take
 from mp3d_jax.datasets.pose_pairs import Cache, Pairs
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.estimator import MIN_SCORE, load
 from mp3d_jax.geometry.boxes import pairwise_iou
-from mp3d_jax.pipeline.programs import bucket, padded
-from mp3d_jax.pipeline.sightings import Sightings
+from mp3d_jax.geometry.people import People
+from mp3d_jax.inference.batching import bucket, padded
+from mp3d_jax.inference.estimator import MIN_SCORE, load
 from mp3d_jax.runtime import keep_freed_memory
 from mp3d_jax.training.box_lifter_task import BoxLifterTask
 from mp3d_jax.training.command import load_recipe
@@ -66,19 +66,19 @@ def cache_detections(recipe: Recipe, min_score: float = MIN_SCORE) -> None:
         )
 
 
-def match(take: Take, frames: Iterable[Sightings], joints: int) -> Pairs:
+def match(take: Take, frames: Iterable[People], joints: int) -> Pairs:
     """In each frame, whoever's box overlaps the labelled person's most, if anyone's does enough."""
     rows, people = [], []
     for row, (box, seen) in enumerate(zip(take.boxes_xyxy_px(), frames, strict=False)):
-        boxes = padded(seen.boxes_xyxy_px.astype("f4"), bucket(len(seen), 8))
+        boxes = padded(seen.box.astype("f4"), bucket(len(seen), 8))
         overlap = np.asarray(_iou(box[None].astype("f4"), boxes))[0, : len(seen)]
         if len(seen) and overlap.max() >= _LEAST_IOU:
             rows.append(row)
             people.append(seen.take(np.array([overlap.argmax()])))
     return Pairs(
         take.numbers[rows],
-        np.array([person.boxes_xyxy_px for person in people], "f4").reshape(-1, 4),
-        np.array([person.xy_px for person in people], "f4").reshape(-1, joints, 2),
+        np.array([person.box for person in people], "f4").reshape(-1, 4),
+        np.array([person.joints_image for person in people], "f4").reshape(-1, joints, 2),
         np.array([person.confidence for person in people], "f4").reshape(-1, joints),
         take.joints_camera_m[rows],
     )

@@ -11,12 +11,12 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from mp3d_jax.datasets.bodies import vary
 from mp3d_jax.datasets.builders import Reader
-from mp3d_jax.datasets.draws import Draws, block
-from mp3d_jax.datasets.poses import Poses
-from mp3d_jax.datasets.scenes import Sighting, film
-from mp3d_jax.models.camera_network import CameraNetwork, CameraNetworkConfig, Sighted
+from mp3d_jax.datasets.motion.poses import Poses
+from mp3d_jax.datasets.synthetic.bodies import vary
+from mp3d_jax.datasets.synthetic.scenes import Sighting, film
+from mp3d_jax.datasets.transforms.draws import Draws, block
+from mp3d_jax.models.camera.from_joints import CameraNetwork, CameraNetworkConfig, Sighted
 from mp3d_jax.runtime import compute_dtype
 from mp3d_jax.training.recipe import Batch, Metrics, Run, Task
 from mp3d_jax.weights.folder import Part

@@ -12,9 +12,9 @@ import tyro
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.runtime import enable_compilation_cache, keep_freed_memory
-from mp3d_jax.training.cluster import join_cluster
+from mp3d_jax.training.engine.cluster import join_cluster
+from mp3d_jax.training.engine.preemption import Preempted
 from mp3d_jax.training.loop import train
-from mp3d_jax.training.preemption import Preempted
 from mp3d_jax.training.recipe import Recipe
 
 _USAGE = "usage: train.py configs/NAME.py --workdir DIR [--FIELD VALUE ...] [--help]"

@@ -18,15 +18,15 @@ from jaxtyping import Array, Float
 from mp3d_jax.datasets.builders import open_photos
 from mp3d_jax.datasets.footage import Footage
 from mp3d_jax.datasets.person_crops import stack
+from mp3d_jax.datasets.transforms.whole_photos_3d import WholePhotos3d
 from mp3d_jax.datasets.whole_photos import NO_AUGMENTATION, PhotoAugmentation
-from mp3d_jax.datasets.whole_photos_3d import WholePhotos3d
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.box_lifter import BoxLifter, BoxLifterConfig
 from mp3d_jax.models.detection.pyramid import Pyramid
 from mp3d_jax.models.hg_rcnn import HgRcnn
 from mp3d_jax.runtime import compute_dtype
-from mp3d_jax.training.pose_errors import pose_errors_m, require_labels
+from mp3d_jax.training.losses.pose_errors import pose_errors_m, require_labels
 from mp3d_jax.training.rcnn_losses import Labels, draw_samples, losses
 from mp3d_jax.training.rcnn_task import RcnnTask
 from mp3d_jax.training.recipe import Batch, Metrics, Pictures, Run

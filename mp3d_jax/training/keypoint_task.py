@@ -13,17 +13,17 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from mp3d_jax.datasets.builders import Reader, open_photos
-from mp3d_jax.datasets.neighbours import with_neighbour
 from mp3d_jax.datasets.person_crops import CropAugmentation, PersonCrops, labelled_people, stack
+from mp3d_jax.datasets.transforms.neighbours import with_neighbour
 from mp3d_jax.geometry.skeletons import Skeleton, oks_sigmas
 from mp3d_jax.models.keypoints.crop_network import CropJoints, CropNetwork, CropNetworkConfig
 from mp3d_jax.models.keypoints.heatmaps import cross_entropy
 from mp3d_jax.runtime import compute_dtype
 from mp3d_jax.training.pictures import draw_joints
 from mp3d_jax.training.recipe import Batch, Metrics, Pictures, Run, Task
-from mp3d_jax.weights.dinov2 import import_dinov2
 from mp3d_jax.weights.folder import Part, read_folder
 from mp3d_jax.weights.hub import DETR_RESNET_50, DINOV2_SMALL, Trunk, read_trunk
+from mp3d_jax.weights.importers.dinov2 import import_dinov2
 from mp3d_jax.weights.parts import DetectorConfig, part_of
 from mp3d_jax.weights.tables import fill, named_tensors
 

@@ -6,11 +6,11 @@ import grain
 import numpy as np
 
 from mp3d_jax.datasets.examples import Photo
-from mp3d_jax.datasets.windows import FAR_AHEAD_M
+from mp3d_jax.datasets.transforms.windows import FAR_AHEAD_M
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import LIMBS, Skeleton
+from mp3d_jax.inference.batching import compiled, padded
 from mp3d_jax.models.lifter import Lifter
-from mp3d_jax.pipeline.programs import compiled, padded
 from mp3d_jax.weights.folder import read_folder
 from mp3d_jax.weights.parts import load_lifter
 

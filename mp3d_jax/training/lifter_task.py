@@ -11,11 +11,11 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from mp3d_jax.datasets.bodies import vary
 from mp3d_jax.datasets.builders import Reader
-from mp3d_jax.datasets.draws import Draws
-from mp3d_jax.datasets.poses import Poses
-from mp3d_jax.datasets.views import View, ViewAugmentation, observe
+from mp3d_jax.datasets.motion.poses import Poses
+from mp3d_jax.datasets.synthetic.bodies import vary
+from mp3d_jax.datasets.synthetic.views import View, ViewAugmentation, observe
+from mp3d_jax.datasets.transforms.draws import Draws
 from mp3d_jax.geometry.skeletons import MP3D, MUPOTS
 from mp3d_jax.models.lifter import Lifted, Lifter, LifterConfig
 from mp3d_jax.placement import lift_and_place

@@ -13,14 +13,14 @@ from flax import nnx
 from jax.experimental import multihost_utils
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.training.checkpoints import Checkpoints
-from mp3d_jax.training.learner import Learner
-from mp3d_jax.training.log import Log
-from mp3d_jax.training.monitor import Monitor
-from mp3d_jax.training.preemption import Preempted, deferred_sigterm
-from mp3d_jax.training.profiler import Profiler
+from mp3d_jax.training.engine.checkpoints import Checkpoints
+from mp3d_jax.training.engine.learner import Learner
+from mp3d_jax.training.engine.log import Log
+from mp3d_jax.training.engine.monitor import Monitor
+from mp3d_jax.training.engine.preemption import Preempted, deferred_sigterm
+from mp3d_jax.training.engine.profiler import Profiler
+from mp3d_jax.training.engine.sharding import Layout
 from mp3d_jax.training.recipe import Batch, Recipe
-from mp3d_jax.training.sharding import Layout
 from mp3d_jax.weights.folder import ModelFolder, read_folder, write_folder
 
 

@@ -14,27 +14,27 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from mp3d_jax.datasets import windows
 from mp3d_jax.datasets.builders import Reader, open_photos
 from mp3d_jax.datasets.examples import Photo
 from mp3d_jax.datasets.human80k_photos import Human80k
 from mp3d_jax.datasets.person_crops import stack
-from mp3d_jax.datasets.windows import Midpoints, WindowAugmentation, Windows
+from mp3d_jax.datasets.transforms import windows
+from mp3d_jax.datasets.transforms.windows import Midpoints, WindowAugmentation, Windows
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton, oks_sigmas
 from mp3d_jax.models.backbones.resnet import Frozen
 from mp3d_jax.models.mubynet.encoder import Dinov2Features, EncoderConfig
-from mp3d_jax.models.mubynet.network import Encoded, GroupingConfig, MubyNet, People
+from mp3d_jax.models.mubynet.network import Encoded, Grouped, GroupingConfig, MubyNet
 from mp3d_jax.models.mubynet.volume import true_volume
 from mp3d_jax.runtime import compute_dtype
-from mp3d_jax.training import mubynet_losses as losses
 from mp3d_jax.training.lifted_labels import Labeller
+from mp3d_jax.training.losses import mubynet as losses
 from mp3d_jax.training.recipe import Batch, Metrics, Run, Task
-from mp3d_jax.weights.dinov2 import import_dinov2
 from mp3d_jax.weights.folder import Part, read_folder
 from mp3d_jax.weights.hub import DINOV2_SMALL, Trunk, read_trunk
+from mp3d_jax.weights.importers.dinov2 import import_dinov2
+from mp3d_jax.weights.importers.vgg import import_vgg
 from mp3d_jax.weights.mubynet import KIND, export_mubynet, start_from
-from mp3d_jax.weights.vgg import import_vgg
 
 Piece = Literal["joints", "volume", "limbs", "attention"]
 
@@ -195,7 +195,7 @@ class MubyNetTask(Task[MubyNet]):
         sizes = config.canvas_px, config.cell_px, self.slots
         return photos, Windows(ours, annotated, source.bystanders, *sizes)
 
-    def _recall(self, found: People, batch: Batch) -> Float[Array, ""]:
+    def _recall(self, found: Grouped, batch: Batch) -> Float[Array, ""]:
         """Of each person by their closest detection, over OKS thresholds from 0.5 to 0.95."""
         tree = self.encoder.tree
         xy_px, labelled = (batch[name][:, :, None, tree.in_pose] for name in ("xy_px", "labelled"))

@@ -30,7 +30,7 @@ from mp3d_jax.training.rcnn_losses import Sampling, labels_of, total_loss
 from mp3d_jax.training.recipe import Batch, Metrics, Pictures, Run, Task
 from mp3d_jax.weights.folder import Part, read_folder
 from mp3d_jax.weights.hg_rcnn import KIND, export_hg_rcnn, start_from
-from mp3d_jax.weights.resnet import import_imagenet
+from mp3d_jax.weights.importers.resnet import import_imagenet
 
 Photos = Mix | StickFigures | Reader
 

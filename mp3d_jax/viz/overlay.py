@@ -7,7 +7,7 @@ from PIL import Image
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.scene import Frame, Person
 from mp3d_jax.viz.canvas import BACKGROUND, Canvas
-from mp3d_jax.viz.figures import colour_of, draw_figure
+from mp3d_jax.viz.skeletons import colour_of, draw_figure
 
 _BLANK = (52, 57, 70)
 _BODY_OPACITY = 0.92

@@ -8,8 +8,8 @@ from mp3d_jax.geometry.cameras import fov_from_focal
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.scene import Frame
 from mp3d_jax.viz.canvas import BACKGROUND, INK, MUTED, Canvas
-from mp3d_jax.viz.figures import INFERRED_OPACITY, pale
 from mp3d_jax.viz.overlay import draw_overlay
+from mp3d_jax.viz.skeletons import INFERRED_OPACITY, pale
 from mp3d_jax.viz.stage import Stage
 from mp3d_jax.viz.views import draw_oblique, draw_plan
 

@@ -11,7 +11,7 @@ from PIL import Image
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.scene import Camera, Frame, Person
 from mp3d_jax.viz.canvas import BACKGROUND, INK, MUTED, PANEL, Canvas
-from mp3d_jax.viz.figures import colour_of, draw_figure
+from mp3d_jax.viz.skeletons import colour_of, draw_figure
 from mp3d_jax.viz.stage import Stage
 
 _AZIMUTH = math.radians(27)

@@ -12,9 +12,9 @@ from flax import nnx
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.body.autoencoder import Autoencoder, AutoencoderConfig
 from mp3d_jax.models.body.skinning import BodyModel, Rig
-from mp3d_jax.weights.body_smpl import read_smpl
 from mp3d_jax.weights.configs import building
 from mp3d_jax.weights.folder import ANNY, SHIPPED, Part, parse_config, read_folder
+from mp3d_jax.weights.importers.smpl import read_smpl
 from mp3d_jax.weights.parts import part_of
 from mp3d_jax.weights.tables import build_filled, named_tensors
 

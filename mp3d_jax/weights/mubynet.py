@@ -8,13 +8,13 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.models.low_rank import LowRankDense, Pretrained
+from mp3d_jax.models.lora import LowRankDense, Pretrained
 from mp3d_jax.models.mubynet.encoder import Dinov2Features, Encoder, EncoderConfig
 from mp3d_jax.models.mubynet.network import GroupingConfig, MubyNet
 from mp3d_jax.weights.configs import building
-from mp3d_jax.weights.dinov2 import import_dinov2
 from mp3d_jax.weights.folder import ModelFolder, Part, parse_config
 from mp3d_jax.weights.hub import Trunk
+from mp3d_jax.weights.importers.dinov2 import import_dinov2
 from mp3d_jax.weights.parts import part_of, trunk_tensors
 from mp3d_jax.weights.tables import fill, named_tensors
 

@@ -10,16 +10,16 @@ from jax.typing import DTypeLike
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.box_lifter import BoxLifter, BoxLifterConfig
-from mp3d_jax.models.camera_network import CameraNetwork, CameraNetworkConfig
+from mp3d_jax.models.camera.from_joints import CameraNetwork, CameraNetworkConfig
 from mp3d_jax.models.detection.detr import Detr
 from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
 from mp3d_jax.models.lifter import Lifter, LifterConfig
-from mp3d_jax.models.low_rank import LowRankDense
+from mp3d_jax.models.lora import LowRankDense
 from mp3d_jax.weights.configs import building
-from mp3d_jax.weights.detr import import_detr
-from mp3d_jax.weights.dinov2 import import_dinov2
 from mp3d_jax.weights.folder import ModelFolder, Part, parse_config
 from mp3d_jax.weights.hub import read_trunk
+from mp3d_jax.weights.importers.detr import import_detr
+from mp3d_jax.weights.importers.dinov2 import import_dinov2
 from mp3d_jax.weights.tables import build_filled, fill, named_tensors
 
 _BOX_LIFTER = "box_lifter"

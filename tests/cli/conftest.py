@@ -10,7 +10,7 @@ from tests.fixtures.people import in_camera, keypoint_file
 def mp3d(tmp_path, monkeypatch, capfd, estimator):
     """Runs the command in a scratch folder; gives its exit status, stderr and poses.json."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("mp3d_jax.estimator.Estimator", lambda *_: estimator)  # Compiled once.
+    monkeypatch.setattr("mp3d_jax.inference.estimator.Estimator", lambda *_: estimator)
     document = keypoint_file([[in_camera(0, 4)], []], (900, 900, 639.5, 359.5))
     (tmp_path / "keypoints.json").write_text(json.dumps(document))
 

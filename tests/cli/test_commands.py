@@ -3,7 +3,7 @@ import shutil
 import pytest
 from PIL import Image
 
-from mp3d_jax.io.mp4 import write_mp4
+from mp3d_jax.io.media.mp4 import write_mp4
 
 
 def test_lift_writes_the_documented_file(mp3d, tmp_path):

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mp3d_jax.io.poses_json import read_scene
-from mp3d_jax.pipeline.sightings import Sightings
+from mp3d_jax.geometry.people import People
+from mp3d_jax.io.results.poses_json import read_scene
 from tests.fixtures.people import in_camera, keypoint_file
 
 
@@ -27,7 +27,7 @@ def photos(mp3d, estimator, monkeypatch):
         for i, _ in enumerate(images):
             crowded = bool(actions.pop(i, bool)())
             nobody = np.zeros((0, 4)), np.zeros(0), np.zeros((0, 22, 2)), np.zeros((0, 22))
-            yield Sightings(*nobody, cut_short=crowded)
+            yield People.unpadded(*nobody, overflow=np.array(crowded))
 
     find.skeleton = estimator.skeleton
     monkeypatch.setitem(vars(estimator), "first_pass", find)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mp3d_jax.io.mp4 import write_mp4
+from mp3d_jax.io.media.mp4 import write_mp4
 from tests.fixtures.people import in_camera, keypoint_file
 
 CALIBRATION = """%YAML:1.0

@@ -9,8 +9,8 @@ import numpy as np
 import pygltflib
 import pytest
 
+from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import MP3D
-from mp3d_jax.pipeline.sightings import Sightings
 from tests.fixtures.media import write_video
 from tests.fixtures.people import in_camera, project
 from tests.io.exports.readers import read_bvh, read_trc
@@ -30,7 +30,7 @@ def predict(mp3d, estimator, monkeypatch):
             for _, people in zip(images, frames, strict=False):
                 xy = project(people, 64, 64, 63.5, 47.5)
                 boxes = np.hstack([xy.min(axis=1), xy.max(axis=1)])
-                yield Sightings(boxes, np.ones(len(xy)), xy, np.ones(xy.shape[:2]))
+                yield People.unpadded(boxes, np.ones(len(xy)), xy, np.ones(xy.shape[:2]))
 
         find.skeleton = MP3D
         monkeypatch.setitem(vars(estimator), "first_pass", find)

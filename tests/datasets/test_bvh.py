@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from mp3d_jax.datasets.builders import open_motions
-from mp3d_jax.datasets.bvh import parse_bvh, pose
 from mp3d_jax.datasets.bvh_folder import Bvh
+from mp3d_jax.datasets.motion.bvh import parse_bvh, pose
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import LIMBS, MP3D
 from tests.fixtures.people import STANDING_M

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from mp3d_jax.datasets.asf_amc import parse_amc, parse_asf, pose
-from mp3d_jax.datasets.bodies import shoulder_to_ankle, vary
-from mp3d_jax.datasets.draws import Draws
 from mp3d_jax.datasets.mocap import AsfAmc
-from mp3d_jax.datasets.views import ViewAugmentation, observe
+from mp3d_jax.datasets.motion.asf_amc import parse_amc, parse_asf, pose
+from mp3d_jax.datasets.synthetic.bodies import shoulder_to_ankle, vary
+from mp3d_jax.datasets.synthetic.views import ViewAugmentation, observe
+from mp3d_jax.datasets.transforms.draws import Draws
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import MP3D, STANDARD_SHOULDER_TO_ANKLE_M
 from tests.fixtures.people import STANDING_M

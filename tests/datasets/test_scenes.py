@@ -1,8 +1,8 @@
 import jax
 import numpy as np
 
-from mp3d_jax.datasets.draws import Draws
-from mp3d_jax.datasets.scenes import film
+from mp3d_jax.datasets.synthetic.scenes import film
+from mp3d_jax.datasets.transforms.draws import Draws
 from mp3d_jax.geometry.skeletons import MP3D
 from tests.fixtures.people import STANDING_M
 

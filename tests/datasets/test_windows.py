@@ -5,10 +5,10 @@ import grain
 import numpy as np
 from PIL import Image, ImageDraw
 
-from mp3d_jax.datasets import windows
 from mp3d_jax.datasets.human80k_photos import Human80k
 from mp3d_jax.datasets.labelling import photo_of
-from mp3d_jax.datasets.windows import WindowAugmentation, Windows
+from mp3d_jax.datasets.transforms import windows
+from mp3d_jax.datasets.transforms.windows import WindowAugmentation, Windows
 from mp3d_jax.geometry.skeletons import COCO, H36M, MP3D
 from mp3d_jax.training.lifted_labels import Labeller
 from tests.evaluation.sets import FRAMES, write_human80k

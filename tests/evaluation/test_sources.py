@@ -17,7 +17,7 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation import benchmarks, clips, evaluate, sources
 from mp3d_jax.evaluation.command import Mupots, main
 from mp3d_jax.geometry.skeletons import H36M, LIMBS, MP3D, MUPOTS
-from mp3d_jax.io.poses_json import write_scene
+from mp3d_jax.io.results.poses_json import write_scene
 from mp3d_jax.scene import Scene
 from tests.evaluation.sets import (
     INTRINSICS,

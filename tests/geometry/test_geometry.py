@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from mp3d_jax.geometry import crops
 from mp3d_jax.geometry.boxes import pairwise_iou
-from mp3d_jax.geometry.cameras import Pinhole, focal_from_fov, fov_from_focal, image_centre
+from mp3d_jax.geometry.cameras import Camera, focal_from_fov, fov_from_focal, image_centre
 from mp3d_jax.geometry.rotations import about, facing, rotate
 from mp3d_jax.geometry.skeletons import COCO, LSP, MP3D, MUPOTS, oks_sigmas
 
@@ -40,7 +40,7 @@ def test_joints_are_carried_over_by_name():
 
 
 def test_a_camera_worked_on_paper():
-    camera = Pinhole(np.array([100.0, 200.0]), np.array(image_centre(101, 51)))
+    camera = Camera(np.array([100.0, 200.0]), np.array(image_centre(101, 51)))
     pixels = camera.project(np.array([[1.0, 1.0, 4.0]]))
     np.testing.assert_allclose(pixels, [[75, 75]])
     np.testing.assert_allclose(camera.rays(pixels), [[0.25, 0.25]])

@@ -10,8 +10,8 @@ from PIL import Image
 
 from mp3d_jax.datasets.mupots import SEQUENCES
 from mp3d_jax.geometry.skeletons import COCO, H36M, MP3D, MUPOTS
-from mp3d_jax.io.mp4 import write_mp4
-from mp3d_jax.io.poses_json import write_scene
+from mp3d_jax.io.media.mp4 import write_mp4
+from mp3d_jax.io.results.poses_json import write_scene
 from tests.evaluation import sets
 from tests.fixtures import footage
 from tests.fixtures.people import in_camera, keypoint_file, project

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from mp3d_jax import cli, estimator
+from mp3d_jax import cli
 from mp3d_jax.evaluation import command as evaluation
+from mp3d_jax.inference import estimator
 from mp3d_jax.training import command as training
 from mp3d_jax.training import lifter_task, loop
 from mp3d_jax.training.body_task import BodyTask

@@ -12,7 +12,7 @@ from mp3d_jax.models.detection.faster_rcnn import FasterRcnnConfig
 from mp3d_jax.models.detection.rpn import anchors
 from mp3d_jax.models.hg_rcnn import HgRcnn, HgRcnnConfig
 from mp3d_jax.models.keypoints.roi_head import RoiHead, RoiHeadConfig
-from mp3d_jax.weights.keypoint_rcnn import import_keypoint_rcnn
+from mp3d_jax.weights.importers.keypoint_rcnn import import_keypoint_rcnn
 from mp3d_jax.weights.tables import named_tensors
 from tests.fixtures import rcnn_inputs as inputs
 

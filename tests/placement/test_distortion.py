@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from mp3d_jax.geometry.cameras import Pinhole
+from mp3d_jax.geometry.cameras import Camera
 
 LENS = np.array([-0.3, 0.1, 0.004, -0.003, -0.02, 0.05, 0.01, 0.002, 0.001, -0.002, 0.003, 0.0015])
 POINTS_M = np.array([[1.5, -0.8, 2], [-0.3, 0.4, 3], [0, 0, 1]])
@@ -15,7 +15,7 @@ PIXELS = {
 
 
 def camera(distortion):
-    return Pinhole(np.array([900.0, 920.0]), np.array([640.0, 350.0]), distortion)
+    return Camera(np.array([900.0, 920.0]), np.array([640.0, 350.0]), distortion)
 
 
 @pytest.mark.parametrize("count", PIXELS)

@@ -13,14 +13,14 @@ from flax import nnx
 from mp3d_jax.datasets.mpi_inf_3dhp import MpiInf3dhp
 from mp3d_jax.datasets.pose_pairs import PosePairs
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import COCO, H36M, LIMBS, MUPOTS
 from mp3d_jax.models.box_lifter import BoxLifter, BoxLifterConfig
 from mp3d_jax.models.lifter import Lifted
-from mp3d_jax.pipeline.sightings import Sightings
 from mp3d_jax.training import box_lifter_task, cache
 from mp3d_jax.training.box_lifter_task import BoxLifterTask
 from mp3d_jax.training.command import load_recipe
-from mp3d_jax.training.pose_errors import pose_errors_m
+from mp3d_jax.training.losses.pose_errors import pose_errors_m
 from mp3d_jax.training.recipe import Optimiser, Recipe, Run
 from mp3d_jax.weights.folder import ModelFolder, Part, write_folder
 from tests.fixtures import footage
@@ -48,7 +48,7 @@ class Finder:
             number = round(image.mean() / 20)
             xy_px = COCO_PX[number] + np.array([[[40, 0]], [[0, 0]]])
             boxes = np.hstack([xy_px.min(axis=1) - 2, xy_px.max(axis=1) + 2])
-            people = Sightings(boxes, np.array([0.9, 0.5]), xy_px, np.full((2, 17), 0.7))
+            people = People.unpadded(boxes, np.array([0.9, 0.5]), xy_px, np.full((2, 17), 0.7))
             yield people.take(np.arange({1: 0, 2: 1}.get(number, 2)))
 
 

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.training.cluster import cluster_arguments
+from mp3d_jax.training.engine.cluster import cluster_arguments
 from tests.training.toy_runs import assert_same_run, saved_steps, train_apart, train_here
 
 

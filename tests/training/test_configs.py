@@ -14,9 +14,9 @@ from mp3d_jax import cli
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation import command as evaluation
 from mp3d_jax.geometry.skeletons import H36M
+from mp3d_jax.inference import whole_image
 from mp3d_jax.models.box_lifter import BoxLifter
 from mp3d_jax.models.hg_rcnn import HgRcnn
-from mp3d_jax.pipeline import whole_image
 from mp3d_jax.training import cache, camera_task, command, lifter_task, rcnn_task
 from mp3d_jax.training.box_lifter_task import BoxLifterTask
 from mp3d_jax.training.camera_task import CameraTask

@@ -14,9 +14,9 @@ from tensorboardX.proto.event_pb2 import Event
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.backbones.resnet import ResNet, ResNetConfig
-from mp3d_jax.training.monitor import Monitor
-from mp3d_jax.training.preemption import Preempted
-from mp3d_jax.training.rematerialise import rematerialise
+from mp3d_jax.training.engine.monitor import Monitor
+from mp3d_jax.training.engine.preemption import Preempted
+from mp3d_jax.training.engine.rematerialise import rematerialise
 from mp3d_jax.weights.folder import read_folder
 from tests.training import toy
 from tests.training.toy_runs import (

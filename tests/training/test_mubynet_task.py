@@ -19,11 +19,12 @@ from mp3d_jax.evaluation import command as evaluation
 from mp3d_jax.geometry.skeletons import MP3D
 from mp3d_jax.models.backbones.vgg import VggConfig
 from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
-from mp3d_jax.models.low_rank import Pretrained
+from mp3d_jax.models.lora import Pretrained
 from mp3d_jax.models.mubynet.encoder import Stage
 from mp3d_jax.models.mubynet.network import MubyNet
-from mp3d_jax.training import command, mubynet_losses, mubynet_task
+from mp3d_jax.training import command, mubynet_task
 from mp3d_jax.training.loop import train
+from mp3d_jax.training.losses import mubynet as mubynet_losses
 from mp3d_jax.weights.folder import ModelFolder, Part, read_folder
 from mp3d_jax.weights.hub import Trunk
 from mp3d_jax.weights.mubynet import start_from

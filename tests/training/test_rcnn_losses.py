@@ -6,7 +6,7 @@ import pytest
 from mp3d_jax.models.detection.rpn import anchors
 from mp3d_jax.models.detection.targets import Matches, match
 from mp3d_jax.training.rcnn_losses import Labels, Samples, Sampling, draw_samples, losses
-from mp3d_jax.weights.keypoint_rcnn import import_keypoint_rcnn
+from mp3d_jax.weights.importers.keypoint_rcnn import import_keypoint_rcnn
 from mp3d_jax.weights.tables import named_tensors
 from tests.fixtures import rcnn_inputs as inputs
 

@@ -13,15 +13,15 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation import command as evaluation
 from mp3d_jax.geometry.boxes import Detections
 from mp3d_jax.geometry.skeletons import COCO
+from mp3d_jax.inference import whole_image
 from mp3d_jax.models.hg_rcnn import BoxJoints
-from mp3d_jax.pipeline import whole_image
 from mp3d_jax.training.command import load_recipe
 from mp3d_jax.training.loop import train
 from mp3d_jax.training.rcnn_task import RcnnTask
 from mp3d_jax.training.recipe import Run
 from mp3d_jax.weights.folder import ModelFolder, read_folder, write_folder
 from mp3d_jax.weights.hg_rcnn import KIND, export_hg_rcnn, load_hg_rcnn, start_from
-from mp3d_jax.weights.keypoint_rcnn import import_keypoint_rcnn
+from mp3d_jax.weights.importers.keypoint_rcnn import import_keypoint_rcnn
 from mp3d_jax.weights.tables import named_tensors
 from tests.fixtures import rcnn_inputs
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.weights.body_smpl import read_smpl
+from mp3d_jax.weights.importers.smpl import read_smpl
 from tests.fixtures import smpl_files
 
 

@@ -9,13 +9,12 @@ from flax import nnx
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.backbones.dinov2 import Dinov2Config
-from mp3d_jax.models.camera_network import CameraNetworkConfig
+from mp3d_jax.models.camera.from_joints import CameraNetworkConfig
 from mp3d_jax.models.detection.faster_rcnn import FasterRcnnConfig
 from mp3d_jax.models.keypoints.crop_network import CropNetworkConfig
 from mp3d_jax.models.keypoints.roi_head import RoiHeadConfig
 from mp3d_jax.models.lifter import Lifter, LifterConfig
 from mp3d_jax.weights.body import load_autoencoder
-from mp3d_jax.weights.body_smpl import read_smpl
 from mp3d_jax.weights.folder import (
     SHIPPED,
     ModelFolder,
@@ -25,8 +24,9 @@ from mp3d_jax.weights.folder import (
     write_folder,
 )
 from mp3d_jax.weights.hub import DETR_RESNET_50
+from mp3d_jax.weights.importers.smpl import read_smpl
+from mp3d_jax.weights.importers.torch_file import read_state_dict
 from mp3d_jax.weights.parts import DetectorConfig, load_lifter, part_of
-from mp3d_jax.weights.torch_file import read_state_dict
 from tests.fixtures import rcnn_inputs, smpl_files
 from tests.fixtures.damage import check_damage, damaged
 

@@ -12,8 +12,8 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.backbones.resnet import ResNet, ResNetConfig
 from mp3d_jax.weights.folder import read_folder
 from mp3d_jax.weights.hg_rcnn import load_hg_rcnn
-from mp3d_jax.weights.keypoint_rcnn import import_keypoint_rcnn
-from mp3d_jax.weights.resnet import import_imagenet
+from mp3d_jax.weights.importers.keypoint_rcnn import import_keypoint_rcnn
+from mp3d_jax.weights.importers.resnet import import_imagenet
 from mp3d_jax.weights.tables import named_tensors
 from tests.fixtures import detr_inputs, rcnn_inputs
 from tests.fixtures.torch_files import state_dict_file

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.weights.torch_file import read_state_dict
+from mp3d_jax.weights.importers.torch_file import read_state_dict
 from tests.fixtures import rcnn_inputs
 from tests.fixtures.torch_files import archive, state_dict_file
 

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from mp3d_jax.io.exports.posing import Motion, motion_of, steady_quaternions
 from mp3d_jax.io.exports.rig import BONES
-from mp3d_jax.io.exports.takes import Take, Track
+from mp3d_jax.io.exports.shots import Take, Track
 from mp3d_jax.io.files import replacing
 
 _CM_PER_M = 100

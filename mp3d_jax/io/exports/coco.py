@@ -8,9 +8,9 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from mp3d_jax.geometry.skeletons import COCO, Skeleton
-from mp3d_jax.io.exports.takes import Take
+from mp3d_jax.io.exports.shots import Take
 from mp3d_jax.io.files import replacing
-from mp3d_jax.io.shots import from_video
+from mp3d_jax.io.results.shots import from_video
 from mp3d_jax.scene import Frame, Person
 
 _COCO_NAME = re.compile(r"(?:COCO_\w+_)?([0-9]{12})")

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from mp3d_jax.io.exports.cells import cells
-from mp3d_jax.io.exports.takes import Take
+from mp3d_jax.io.exports.shots import Take
 from mp3d_jax.io.files import replacing
 
 _OF_FRAME = ("source", "shot", "index", "time_s")

@@ -12,9 +12,9 @@ from mp3d_jax.io.exports.csv import write_csv
 from mp3d_jax.io.exports.glb import write_glb
 from mp3d_jax.io.exports.npz import write_npz
 from mp3d_jax.io.exports.rig import require_limbs
-from mp3d_jax.io.exports.takes import Take, takes_of
+from mp3d_jax.io.exports.shots import Take, takes_of
 from mp3d_jax.io.exports.trc import write_trc
-from mp3d_jax.io.names import Names, spare_inputs
+from mp3d_jax.io.results.names import Names, spare_inputs
 from mp3d_jax.scene import Scene
 
 FORMATS = ("npz", "csv", "coco", "glb", "bvh", "trc")

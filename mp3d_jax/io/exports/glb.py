@@ -14,8 +14,8 @@ from mp3d_jax.geometry.skeletons import COCO, LIMBS
 from mp3d_jax.io.exports.gltf import Gltf
 from mp3d_jax.io.exports.posing import motion_of, steady_quaternions
 from mp3d_jax.io.exports.rig import BONES, norm
+from mp3d_jax.io.exports.shots import Take, Track
 from mp3d_jax.io.exports.sticks import stick_figure
-from mp3d_jax.io.exports.takes import Take, Track
 from mp3d_jax.io.exports.world import AXES, ORIGIN
 
 _FACE = set(COCO.joints) - set(LIMBS.joints)

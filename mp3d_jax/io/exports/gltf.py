@@ -12,8 +12,8 @@ from jaxtyping import Float, Int
 
 from mp3d_jax.io.files import file_error, replacing
 from mp3d_jax.scene import Person
-from mp3d_jax.viz.figures import colour_of
 from mp3d_jax.viz.meshes import vertex_normals
+from mp3d_jax.viz.skeletons import colour_of
 
 _FLOAT, _UNSIGNED_SHORT = 5126, 5123
 _ARRAY_BUFFER, _ELEMENT_ARRAY_BUFFER = 34962, 34963

@@ -8,7 +8,7 @@ import numpy as np
 
 from mp3d_jax.geometry.distortion import COEFFICIENT_COUNTS
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.io.exports.takes import Take
+from mp3d_jax.io.exports.shots import Take
 from mp3d_jax.io.exports.world import AXES, ORIGIN
 from mp3d_jax.io.files import replacing
 

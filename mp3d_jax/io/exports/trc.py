@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from mp3d_jax.io.exports.cells import cells
-from mp3d_jax.io.exports.takes import Take, Track
+from mp3d_jax.io.exports.shots import Take, Track
 from mp3d_jax.io.files import replacing
 
 _TRC_FROM_WORLD = np.array([[0, 0, -1], [0, 1, 0], [1, 0, 0]])

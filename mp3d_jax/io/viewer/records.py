@@ -7,20 +7,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from mp3d_jax.geometry.cameras import Pinhole, fov_from_focal
+from mp3d_jax.geometry import cameras
+from mp3d_jax.geometry.cameras import fov_from_focal
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.io.backgrounds import backgrounds
-from mp3d_jax.io.shots import shots_of
+from mp3d_jax.io.media.backgrounds import backgrounds
+from mp3d_jax.io.results.shots import shots_of
 from mp3d_jax.io.viewer.labels import short_names
 from mp3d_jax.io.viewer.packing import image_side_px, packed, packed_image, quantised
 from mp3d_jax.scene import Body, Camera, Frame, Person, Scene
-from mp3d_jax.viz.figures import INFERRED_OPACITY, colour_of, pale
 from mp3d_jax.viz.meshes import garments
+from mp3d_jax.viz.skeletons import INFERRED_OPACITY, colour_of, pale
 from mp3d_jax.viz.stage import Stage, fit_stage
 
 Record = dict[str, Any]
 _LENS_GRID = 17
-_rays = jax.jit(Pinhole.rays)
+_rays = jax.jit(cameras.Camera.rays)
 
 
 def records(scene: Scene) -> Iterator[tuple[str, Record]]:
@@ -56,7 +57,7 @@ def _camera(camera: Camera) -> Record:
     size = np.array([camera.width, camera.height])
     steps = np.linspace(0, 1, _LENS_GRID if camera.distortion else 2)
     grid_px = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2) * size - 0.5
-    lens = Pinhole(
+    lens = cameras.Camera(
         np.array([camera.fx, camera.fy], float),
         np.array([camera.cx, camera.cy], float),
         np.array(camera.distortion, float) if camera.distortion else None,

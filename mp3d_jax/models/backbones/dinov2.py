@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from mp3d_jax.models.layers import product, standardise, transposed
-from mp3d_jax.models.low_rank import LowRankDense, Pretrained
+from mp3d_jax.models.lora import LowRankDense, Pretrained
 
 Tokens = Float[Array, "batch token width"]
 

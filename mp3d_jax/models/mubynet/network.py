@@ -59,7 +59,7 @@ class Encoded(NamedTuple):
     limb_features: Float[Array, "*batch row column channel"]
 
 
-class People(NamedTuple):
+class Grouped(NamedTuple):
     """Best first. A row with nobody has no heat."""
 
     xy_px: Float[Array, "*batch slot joint 2"]
@@ -85,7 +85,7 @@ class Grouper(nnx.Module):
         )
         self.poses = PoseDecoder(self.tree, encoder.channels, *sizes, rngs=rngs)
 
-    def __call__(self, encoded: Encoded, peaks: Peaks, scoring: str | None = None) -> People:
+    def __call__(self, encoded: Encoded, peaks: Peaks, scoring: str | None = None) -> Grouped:
         """Give the first few slots of the peaks, as many as the images need.
 
         `scoring` stands in for the config's.
@@ -93,7 +93,7 @@ class Grouper(nnx.Module):
         scoring = scoring or self.config.scoring
         return jax.vmap(lambda *one: self._people(*one, scoring=scoring))(encoded, peaks)
 
-    def _people(self, encoded: Encoded, peaks: Peaks, *, scoring: str) -> People:
+    def _people(self, encoded: Encoded, peaks: Peaks, *, scoring: str) -> Grouped:
         config, pairs, volume = self.config, self.tree.pairs, encoded.volume
 
         def score(types: Array) -> Array:
@@ -112,7 +112,7 @@ class Grouper(nnx.Module):
         poses_m = getattr(self.poses, config.decoding)(volume, xy_cells, seen)
         strength = heat.sum(axis=-1)
         xy_px = (xy_cells + 0.5) * self.cell_px - 0.5
-        return People(xy_px, heat, strength / (strength + _HALF_SCORE_HEAT), poses_m, total)
+        return Grouped(xy_px, heat, strength / (strength + _HALF_SCORE_HEAT), poses_m, total)
 
 
 class MubyNet(nnx.Module):

@@ -6,7 +6,7 @@ import trimesh
 
 from mp3d_jax.geometry.skeletons import COCO, H36M, LSP, MP3D, PANOPTIC
 from mp3d_jax.io.exports import export_scene
-from mp3d_jax.io.meshes import write_glb
+from mp3d_jax.io.results.meshes import write_glb
 from tests.io.exports.readers import Player, khronos_complaints
 from tests.io.exports.scenes import clip, dancer, frame_of, scene_of
 

@@ -7,8 +7,8 @@ from flax import nnx
 
 from mp3d_jax.models.backbones.dinov2 import Dinov2, Dinov2Config
 from mp3d_jax.models.layers import normalise_rgb
-from mp3d_jax.weights.dinov2 import import_dinov2
 from mp3d_jax.weights.hub import DINOV2_SMALL, read_trunk
+from mp3d_jax.weights.importers.dinov2 import import_dinov2
 from tests.fixtures import detr_inputs
 
 

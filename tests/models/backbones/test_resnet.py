@@ -7,7 +7,7 @@ from flax import nnx
 from mp3d_jax.models.backbones import resnet
 from mp3d_jax.models.backbones.resnet import ConvNorm, ResNet, ResNetConfig
 from mp3d_jax.models.layers import normalise_rgb
-from mp3d_jax.weights.resnet import fold_batch_norms, resnet_rows, without_batch_counts
+from mp3d_jax.weights.importers.resnet import fold_batch_norms, resnet_rows, without_batch_counts
 from mp3d_jax.weights.tables import build_filled, rename
 from tests.fixtures import detr_inputs as inputs
 

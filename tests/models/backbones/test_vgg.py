@@ -7,7 +7,7 @@ from flax import nnx
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.backbones.vgg import Vgg, VggConfig
-from mp3d_jax.weights.vgg import import_vgg
+from mp3d_jax.weights.importers.vgg import import_vgg
 
 LAYERS = (0, 2, "pool", 5, 7, "pool", 10, 12, 14, "pool", 17, 19, 21)  # Of torchvision's VGG-16.
 

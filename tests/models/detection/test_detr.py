@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.detection.detr import DetrConfig
-from mp3d_jax.weights.detr import import_detr
+from mp3d_jax.weights.importers.detr import import_detr
 from tests.fixtures import detr_inputs as inputs
 
 TINY = DetrConfig(

@@ -1,0 +1,1 @@
+"""Motion capture formats, and poses drawn from them."""

@@ -1,0 +1,1 @@
+"""Bodies, cameras and scenes that are generated under `jit`."""

@@ -1,0 +1,1 @@
+"""Augmentation, and the batches that some networks need."""

@@ -1,0 +1,1 @@
+"""The host's side of inference: reading ahead, batching, devices, tiling and the `Estimator`."""

@@ -1,0 +1,248 @@
+"""The Python interface: photos, videos or 2D keypoints in, a `Scene` out."""
+
+import dataclasses
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.people import People
+from mp3d_jax.inference.appearance import watched
+from mp3d_jax.inference.assembly import assemble
+from mp3d_jax.inference.cautions import warn_of_crowds, warn_of_lenses
+from mp3d_jax.inference.finding import Finder, load_finder
+from mp3d_jax.inference.inputs import (
+    OnError,
+    OwnBoxes,
+    Seen,
+    check_crowd,
+    from_keypoints,
+    from_scene,
+    read_images,
+    usable_images,
+)
+from mp3d_jax.inference.lens import Lens
+from mp3d_jax.inference.lifting import Lifting
+from mp3d_jax.inference.settings import Heights, Settings
+from mp3d_jax.inference.top_down import TopDown
+from mp3d_jax.io.annotations.boxes import read_boxes
+from mp3d_jax.io.annotations.calibration import read_calibration
+from mp3d_jax.io.annotations.keypoint_files import read_keypoint_input
+from mp3d_jax.io.annotations.keypoints import KeypointImage
+from mp3d_jax.io.media.span import Span
+from mp3d_jax.io.media.spool import Spool
+from mp3d_jax.io.results.shots import shots_of
+from mp3d_jax.placement.term import Terms
+from mp3d_jax.runtime import enable_compilation_cache
+from mp3d_jax.scene import Scene
+from mp3d_jax.weights.folder import ModelFolder, read_folder
+from mp3d_jax.weights.hg_rcnn import KIND as HG_RCNN
+from mp3d_jax.weights.mubynet import KIND as MUBYNET
+
+PathLike = str | os.PathLike[str]
+
+MIN_SCORE = 0.25
+
+
+def load(model: PathLike = "default", *, batch_size: int | None = None) -> "Estimator":
+    """A shipped model by name, or a folder that `train.py` exported.
+
+    `batch_size` is how many images each device sees at once. The default suits the hardware.
+    """
+    enable_compilation_cache(small_programs=False)  # The caller's own would pile up too.
+    if batch_size is not None and batch_size < 1:
+        raise Mp3dError(f"batch_size is {batch_size}; give 1 or more.")
+    return Estimator(read_folder(model), batch_size)
+
+
+class Estimator:
+    """Get one from `load`. The pretrained trunks are fetched when pixels first need them."""
+
+    def __init__(self, model: ModelFolder, batch_size: int | None = None) -> None:
+        self._model, self._batch_size = model, batch_size
+        self._lifting = Lifting(model)
+        self._fitters: dict[bool | PathLike, Callable[..., Scene]] = {}
+        self.skeleton = self._lifting.sighted
+        """The 2D joints that it takes. A scene has those of them that the lifter gives in 3D."""
+
+    def predict(
+        self,
+        inputs: Any,
+        *,
+        intrinsics: Sequence[float] | None = None,
+        fov: float | None = None,
+        calibration: PathLike | None = None,
+        min_score: float = MIN_SCORE,
+        sequence: bool = False,
+        smooth: float | str = "auto",
+        capture_fps: float | None = None,
+        height: Heights = None,
+        camera_height: float | None = None,
+        tilt: float | None = None,
+        terms: Terms = (),
+        mesh: bool | PathLike = False,
+        start: float | None = None,
+        end: float | None = None,
+        stride: int = 1,
+        boxes: PathLike | None = None,
+        images: PathLike | None = None,
+        on_error: OnError | None = None,
+        progress: Callable[[], None] | None = None,
+        stop: Callable[[], bool] | None = None,
+    ) -> Scene:
+        """Find everyone, in 3D.
+
+        Args:
+            inputs: A photo, folder or video by path, an RGB array or a PIL image; or a list of
+                paths, or of images; or an array [frame, height, width, 3]. The scene keeps a
+                copy of each image, to draw it: for a sequence, in a temporary file.
+            intrinsics: fx, fy, cx, cy in pixels of the upright image.
+            fov: Instead, the angle in degrees that the longer side spans.
+            calibration: Instead, OpenCV's calibration file, with its distortion.
+            min_score: People who score lower are left out.
+            sequence: Photos or arrays are the frames of one camera, as a video always is.
+            smooth: For videos and sequences: "auto", "off", or a cut-off in Hz.
+            capture_fps: The rate at which the frames were taken, for slow motion and sequences.
+            height: Everyone's in metres, or a mapping from ids, where None stands for the rest.
+            camera_height: Of the camera above the floor, in metres.
+            tilt: How far the camera looks down, in degrees.
+            terms: Further terms of the cost, as `placement.place` takes them. Their person i is
+                `frame.people[i]` in a photo, and id i in a clip.
+            mesh: Give everyone a `body`: Anny for True, or that of a trained body folder.
+            start, end: The seconds of each video to read.
+            stride: Of videos and sequences, every so many frames are read.
+            boxes: A file of the people's boxes, in place of the detector's.
+            images: The folder, video or COCO labels that the names in `boxes` belong to.
+            on_error: Is told of each unreadable file or idle option, and the rest go on.
+                Otherwise it raises.
+            progress: Is called after each image.
+            stop: Is asked before each image. Once it says so, those before are returned.
+        """
+        lens = _lens(intrinsics, fov, calibration)
+        settings = Settings(smooth, capture_fps, height, terms, camera_height, tilt)
+        _check_score(min_score)
+        finish, report, spool = self._finisher(mesh), on_error or _raise, Spool()
+        own = self._own_boxes(boxes, images, min_score)
+        stop = stop or (lambda: False)
+        read = read_images(inputs, sequence, Span(start, end, stride), report, spool)
+        usable = usable_images(itertools.takewhile(lambda _: not stop(), read), lens, own, report)
+        find = functools.partial(self._find, min_score=min_score, own=own)
+        seen = []
+        for image in watched(usable, find, self.skeleton, sequence):
+            seen.append(image)
+            if progress:
+                progress()
+        if spooled := list(spool.images()):
+            by_index = ((dataclasses.replace(o, pixels=spooled[o.index]), p) for o, p in seen)
+            seen = list(by_index)
+        warn_of_crowds(seen)
+        if own and not stop() and (error := own.file.unused()):
+            report(error)
+        return finish(self._assemble(seen, lens, settings, report))
+
+    def lift(
+        self,
+        keypoints: PathLike | Scene | Sequence[KeypointImage],
+        *,
+        intrinsics: Sequence[float] | None = None,
+        fov: float | None = None,
+        calibration: PathLike | None = None,
+        min_score: float = 0.0,
+        sequence: bool = False,
+        smooth: float | str = "auto",
+        capture_fps: float | None = None,
+        height: Heights = None,
+        camera_height: float | None = None,
+        tilt: float | None = None,
+        terms: Terms = (),
+        mesh: bool | PathLike = False,
+        images: PathLike | None = None,
+        image_size: Sequence[int] | None = None,
+    ) -> Scene:
+        """Like `predict`, from 2D keypoints in COCO's or OpenPose's files. It needs no download.
+
+        For files that give no image size, `images` is the photos' folder, the video or their COCO
+        labels, or else `image_size` is the width and the height.
+
+        Given a `Scene` or a `poses.json`, it starts again from that one's 2D joints, and keeps its
+        sources, times, ids and known cameras.
+        """
+        lens = _lens(intrinsics, fov, calibration)
+        settings = Settings(smooth, capture_fps, height, terms, camera_height, tilt)
+        _check_score(min_score)
+        finish = self._finisher(mesh)
+        if isinstance(keypoints, str | os.PathLike):
+            keypoints = read_keypoint_input(
+                keypoints, self.skeleton, images=images, image_size=image_size
+            )
+        if isinstance(keypoints, Scene):
+            seen = from_scene(keypoints, self.skeleton, min_score, sequence)
+        else:
+            seen = from_keypoints(keypoints, min_score, sequence)
+        for origin, people in seen:
+            check_crowd(origin.source, len(people))
+        return finish(self._assemble(seen, lens, settings, _raise))
+
+    def _finisher(self, mesh: bool | PathLike) -> Callable[[Scene], Scene]:
+        """Made before the long work, so that a wrong folder is reported at once."""
+        if not mesh:
+            return lambda scene: scene
+        from mp3d_jax.inference.bodies import BodyFitter
+
+        if mesh not in self._fitters:
+            self._fitters[mesh] = BodyFitter(mesh, self._lifting.skeleton)
+        return lambda scene: self._fitters[mesh](shots_of(scene.frames))
+
+    def _own_boxes(
+        self, path: PathLike | None, images: PathLike | None, min_score: float
+    ) -> OwnBoxes | None:
+        if path is None:
+            if images is not None:
+                raise Mp3dError("--images says what the names in --boxes mean. Give both or none.")
+            return None
+        if self._model.kind in (MUBYNET, HG_RCNN):
+            raise Mp3dError("This model finds its own people. Use your boxes with the default one.")
+        return OwnBoxes(read_boxes(path, images=images), min_score)
+
+    def _assemble(self, seen: Seen, lens: Lens, settings: Settings, report: OnError) -> Scene:
+        scene = assemble(seen, lens, settings, self._lifting)
+        warn_of_lenses(scene.frames)
+        ids = {person.id for frame in scene.frames for person in frame.people}
+        if seen and (error := settings.unused(ids, max(map(len, shots_of(scene.frames))))):
+            report(error)
+        return scene
+
+    def _find(
+        self, images: Iterator[np.ndarray], min_score: float, own: OwnBoxes | None
+    ) -> Iterator[People]:
+        # A mistyped path should be reported at once, not after a download.
+        if (first := next(images, None)) is None:
+            return
+        images, find = itertools.chain([first], images), self.first_pass
+        if own and isinstance(find, TopDown):
+            found = find.in_boxes((image, own.waiting.popleft()) for image in images)
+        else:
+            found = find(images, min_score)
+        yield from (people.renamed(find.skeleton, self.skeleton) for people in found)
+
+    @functools.cached_property
+    def first_pass(self) -> Finder:
+        """The 2D stage alone: from images and a minimum score to people, in its own skeleton."""
+        return load_finder(self._model, self.skeleton, self._batch_size)
+
+
+def _check_score(min_score: float) -> None:
+    if not 0 <= min_score <= 1:
+        raise Mp3dError(f"The minimum score is {min_score}; give a number from 0 to 1.")
+
+
+def _lens(intrinsics: Sequence[float] | None, fov: float | None, file: PathLike | None) -> Lens:
+    return Lens(intrinsics, fov, None if file is None else read_calibration(file))
+
+
+def _raise(error: Mp3dError) -> None:
+    raise error

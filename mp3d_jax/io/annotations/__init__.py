@@ -1,0 +1,1 @@
+"""Other tools' keypoints, boxes and camera calibrations."""

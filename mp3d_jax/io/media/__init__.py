@@ -1,0 +1,1 @@
+"""Photos, videos and folders, as pixels."""

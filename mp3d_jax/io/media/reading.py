@@ -1,0 +1,154 @@
+"""Photos, folders and videos as one stream of pictures, grouped into shots."""
+
+import contextlib
+import dataclasses
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import UInt8
+
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.io.files import file_error, reading
+from mp3d_jax.io.media.kinds import PHOTO_SUFFIXES, VIDEO_SUFFIXES, is_video
+from mp3d_jax.io.media.photos import read_photo
+from mp3d_jax.io.media.pixels import as_rgb
+from mp3d_jax.io.media.span import WHOLE, Span
+from mp3d_jax.io.media.video import count_frames, video_frames
+
+__all__ = ["Picture", "as_rgb", "count_pictures", "read_media"]
+
+_Report = Callable[[Mp3dError], None]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Picture:
+    source: str
+    """The photo's own file, or the video's."""
+    index: int
+    """Position in the whole video or sequence. What was skipped or unreadable leaves a gap."""
+    time: float | None
+    """Seconds from a video's first frame."""
+    pixels: UInt8[np.ndarray, "height width 3"] = dataclasses.field(repr=False)
+    """Upright RGB. May be read-only."""
+    exif_focal_px: float | None
+    shot: int
+    """Shared by the pictures of one camera, which come together and have one size."""
+
+
+def read_media(
+    inputs: Sequence[str | os.PathLike[str]],
+    *,
+    sequence: bool = False,
+    on_error: Callable[[Mp3dError], None] | None = None,
+    span: Span = WHOLE,
+) -> Iterator[Picture]:
+    """Decode the inputs in order, one picture at a time.
+
+    A video is a shot, and so is each photo. With `sequence`, a folder's photos are one shot, as
+    are photos listed next to each other. A bad file raises, or is passed to `on_error`.
+    The times of `span` apply to each video, and its stride to each video and sequence.
+    """
+    report = on_error or _raise
+    for shot, sources in enumerate(_shots(inputs, sequence, report)):
+        if is_video(sources[0]):
+            with _reported(report):
+                yield from _video_shot(sources[0], shot, span)
+        else:
+            yield from _photo_shot(sources, shot, span.stride, report)
+
+
+def count_pictures(
+    inputs: Sequence[str | os.PathLike[str]], span: Span = WHOLE, *, sequence: bool = False
+) -> int | None:
+    """Roughly how many pictures `read_media` yields; None if a video does not say."""
+    total = 0
+    for sources in _shots(inputs, sequence, lambda error: None):
+        with contextlib.suppress(Mp3dError):
+            count: int | None = len(sources[:: span.stride])
+            if is_video(sources[0]):
+                count = count_frames(sources[0], span)
+            if count is None:
+                return None
+            total += count
+    return total
+
+
+def _shots(
+    inputs: Sequence[str | os.PathLike[str]], sequence: bool, report: _Report
+) -> Iterator[list[str]]:
+    """The files of each shot."""
+    given = [os.fspath(path) for path in inputs]
+    # Unlike Path.is_dir, this never raises, and does not take "" for the current folder.
+    for are_folders, paths in itertools.groupby(given, os.path.isdir):
+        if not are_folders:
+            yield from _group(list(paths), sequence)
+            continue
+        for folder in paths:
+            with _reported(report):
+                sources = _list_folder(folder)
+                # A video among the frames of a sequence must not cut it in two.
+                yield from _group(sorted(sources, key=is_video) if sequence else sources, sequence)
+
+
+def _group(sources: list[str], sequence: bool) -> Iterator[list[str]]:
+    for are_videos, run in itertools.groupby(sources, is_video):
+        if sequence and not are_videos:
+            yield list(run)
+        else:
+            yield from ([source] for source in run)
+
+
+def _list_folder(folder: str) -> list[str]:
+    with reading(folder), os.scandir(folder) as entries:
+        sources = [
+            entry.path
+            for entry in entries
+            if not entry.name.startswith(".")
+            and Path(entry.name).suffix.lower() in PHOTO_SUFFIXES | VIDEO_SUFFIXES
+            and not entry.is_dir()
+        ]
+    if not sources:
+        raise file_error(folder, "holds no photos or videos. Give the folder that they lie in.")
+    return sorted(sources, key=natural_key)
+
+
+def natural_key(source: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"(\d+)", Path(source).stem.casefold())
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], source
+
+
+def _photo_shot(sources: list[str], shot: int, stride: int, report: _Report) -> Iterator[Picture]:
+    shape = None
+    for index, source in itertools.islice(enumerate(sources), 0, None, stride):
+        with _reported(report):
+            pixels, focal_px = read_photo(source)
+            shape = shape or pixels.shape
+            if pixels.shape != shape:
+                problem = f"is {_size(pixels.shape)} in a sequence of {_size(shape)} frames."
+                raise file_error(source, f"{problem} Remove it, or leave out --sequence.")
+            yield Picture(source, index, None, pixels, focal_px, shot)
+
+
+def _video_shot(source: str, shot: int, span: Span) -> Iterator[Picture]:
+    for index, time_s, pixels in video_frames(source, span):
+        yield Picture(source, index, time_s, pixels(), None, shot)
+
+
+def _size(shape: tuple[int, ...]) -> str:
+    return f"{shape[1]}x{shape[0]}"
+
+
+@contextlib.contextmanager
+def _reported(report: _Report) -> Iterator[None]:
+    try:
+        yield
+    except Mp3dError as error:
+        report(error)
+
+
+def _raise(error: Mp3dError) -> None:
+    raise error

@@ -1,0 +1,134 @@
+"""The output folder: `poses.json`, meshes, exports, and a picture of each photo and video."""
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.io.exports import FORMATS, export_scene, require_ids
+from mp3d_jax.io.files import replacing, writing
+from mp3d_jax.io.media.backgrounds import backgrounds
+from mp3d_jax.io.media.mp4 import write_mp4
+from mp3d_jax.io.results.names import Names, spare_inputs
+from mp3d_jax.io.results.poses_json import write_scene
+from mp3d_jax.io.results.shots import from_video, shots_of
+from mp3d_jax.scene import Frame, Scene
+from mp3d_jax.viz.picture import PHOTO_PX, draw_picture
+from mp3d_jax.viz.stage import fit_stage
+
+POSES = "poses.json"
+PICTURES = "pictures"
+"""A subfolder, so that a run into the input folder does not add to the next run's photos."""
+MESHES, EXPORTS, VIEWER = "meshes", "exports", "viewer.html"
+
+
+def prepare_folder(
+    folder: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]]
+) -> None:
+    """Make the output folder. Called before long work, it fails early where saving would."""
+    folder = Path(folder)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    spare_inputs([folder / POSES], inputs)
+
+
+def save_scene(scene: Scene, folder: str | os.PathLike[str], *, pictures: bool = True) -> None:
+    prepare_folder(folder, _sources(scene))
+    write_scene(scene, Path(folder) / POSES)
+    save_meshes(scene, folder)
+    if pictures:
+        save_pictures(scene, folder)
+
+
+def save_pictures(
+    scene: Scene, folder: str | os.PathLike[str], progress: Callable[[], None] | None = None
+) -> None:
+    """Calls `progress` after drawing each frame."""
+    names = Names(Path(folder) / PICTURES, _sources(scene))
+    for shot in shots_of(scene.frames):
+        images = _draw_shot(shot, Skeleton(scene.joints), progress)
+        if from_video(shot[0]):
+            times_s = [float(frame.time or 0) for frame in shot]
+            write_mp4(names.claim(shot[0].source, "mp4"), times_s, images)
+            continue
+        for frame, image in zip(shot, images, strict=True):
+            with replacing(names.claim(frame.source, "jpg")) as partial:
+                image.save(partial, "JPEG", quality=88, subsampling=0)
+
+
+def save_meshes(scene: Scene, folder: str | os.PathLike[str]) -> None:
+    """A file for each photo, and a folder of them for each video, if anyone has a body."""
+    if not any(person.body for frame in scene.frames for person in frame.people):
+        return
+    from mp3d_jax.io.results.meshes import write_glb, write_parameters
+
+    write_parameters(scene.frames, Path(folder, MESHES, "bodies.npz"))
+    names = Names(Path(folder, MESHES), _sources(scene))
+    for shot in shots_of(scene.frames):
+        clip = names.claim(shot[0].source, "frames") if from_video(shot[0]) else None
+        for frame in shot:
+            path = clip / f"{frame.index:06d}.glb" if clip else names.claim(frame.source, "glb")
+            write_glb(frame, path)
+
+
+def known_formats(formats: str | Iterable[str]) -> list[str]:
+    """From names, or from one text such as "bvh,trc"."""
+    listed = formats.split(",") if isinstance(formats, str) else formats
+    names = list(dict.fromkeys(name.strip().lower() for name in listed))
+    known = ("html", *FORMATS)
+    for name in names or [""]:
+        if name not in known:
+            raise Mp3dError(f"{name!r} is no export format. Give any of {', '.join(known)}.")
+    return names
+
+
+def export(
+    scene: Scene,
+    folder: str | os.PathLike[str],
+    formats: str | Iterable[str],
+    *,
+    people: Sequence[int] | None = None,
+    keep: Iterable[str] = (),
+) -> list[Path]:
+    """Gives the files that it wrote. It replaces no source, and no path in `keep`."""
+    formats, keep = known_formats(formats), [*keep]
+    others = [name for name in formats if name != "html"]
+    paths = []
+    if others:
+        paths += export_scene(scene, Path(folder, EXPORTS), others, people=people, keep=keep)
+    if "html" in formats:
+        from mp3d_jax.io.viewer import write_viewer
+
+        spare_inputs([path := Path(folder, VIEWER)], [*keep, *_sources(scene)])
+        write_viewer(scene if people is None else _only(scene, people), path)
+        paths.append(path)
+    return paths
+
+
+def _only(scene: Scene, ids: Sequence[int]) -> Scene:
+    require_ids(scene, ids)
+    frames = (
+        dataclasses.replace(frame, people=tuple(p for p in frame.people if p.id in ids))
+        for frame in scene.frames
+    )
+    return Scene(scene.joints, tuple(frames))
+
+
+def _sources(scene: Scene) -> set[str]:
+    return {frame.source for frame in scene.frames}
+
+
+def _draw_shot(
+    shot: list[Frame], skeleton: Skeleton, progress: Callable[[], None] | None
+) -> Iterator[Image.Image]:
+    stage = fit_stage(shot, skeleton)
+    for frame, pixels in zip(shot, backgrounds(shot, PHOTO_PX), strict=True):
+        yield draw_picture(frame, pixels, skeleton, stage)
+        if progress:
+            progress()

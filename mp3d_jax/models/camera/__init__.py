@@ -1,0 +1,1 @@
+"""Networks that estimate the focal length and the direction of gravity."""

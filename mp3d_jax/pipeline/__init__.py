@@ -1,1 +1,0 @@
-"""The two passes of the estimator: pixels to 2D joints, and 2D joints to a scene."""

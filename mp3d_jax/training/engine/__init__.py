@@ -1,0 +1,1 @@
+"""The training loop's machinery: devices, checkpoints, logs and signals."""

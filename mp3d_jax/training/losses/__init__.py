@@ -1,0 +1,1 @@
+"""Losses and errors that tasks share."""

@@ -1,0 +1,1 @@
+"""Other projects' checkpoints, read into our networks."""

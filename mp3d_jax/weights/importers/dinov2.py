@@ -1,0 +1,54 @@
+"""Import a DINOv2 checkpoint in transformers' layout."""
+
+import numpy as np
+
+from mp3d_jax.models.backbones.dinov2 import Dinov2
+from mp3d_jax.models.lora import Pretrained
+from mp3d_jax.weights.tables import CONV, LINEAR, Row, Tensors, fill, rename
+
+_WHAT = "the DINOv2 checkpoint"
+_UNUSED = ("embeddings.mask_token", "layernorm.weight", "layernorm.bias")
+_NORMS = {"norm1": "attention_norm", "norm2": "mlp_norm"}
+_SCALES = {"layer_scale1": "attention_scale", "layer_scale2": "mlp_scale"}
+_LINEARS = {
+    "attention.attention.query": "q",
+    "attention.attention.key": "k",
+    "attention.attention.value": "v",
+    "attention.output.dense": "mix",
+    "mlp.fc1": "widen",
+    "mlp.fc2": "narrow",
+}
+
+
+def import_dinov2(trunk: Dinov2, tensors: Tensors) -> None:
+    """Set the pretrained weights of `trunk`. Its low-rank changes stay as they are."""
+    config = trunk.config
+    used = {name: tensor for name, tensor in tensors.items() if name not in _UNUSED}
+    ours = rename(used, _rows(config.depth), what=_WHAT)
+    positions = ours["positions"][0]
+    ours["class_token"] = ours["class_token"][0, 0] + positions[0]
+    ours["positions"] = positions[1:].reshape(config.position_grid, config.position_grid, -1)
+    ours["embed.kernel"] = ours["embed.kernel"].reshape(-1, config.width)
+    for i in range(config.depth):
+        for leaf in ("kernel", "bias"):
+            parts = [ours.pop(f"blocks.{i}.{part}.{leaf}") for part in "qkv"]
+            ours[f"blocks.{i}.qkv.{leaf}"] = np.concatenate(parts, axis=-1)
+    fill(trunk, ours, what=_WHAT, only=Pretrained)
+
+
+def _rows(depth: int) -> list[Row]:
+    rows = [
+        Row("embeddings.cls_token", "class_token"),
+        Row("embeddings.position_embeddings", "positions"),
+        Row("embeddings.patch_embeddings.projection.weight", "embed.kernel", CONV),
+        Row("embeddings.patch_embeddings.projection.bias", "embed.bias"),
+    ]
+    for i in range(depth):
+        theirs, ours = f"encoder.layer.{i}", f"blocks.{i}"
+        rows += [Row(f"{theirs}.{a}.lambda1", f"{ours}.{b}") for a, b in _SCALES.items()]
+        rows += [Row(f"{theirs}.{a}.weight", f"{ours}.{b}.scale") for a, b in _NORMS.items()]
+        for a, b in _LINEARS.items():
+            rows.append(Row(f"{theirs}.{a}.weight", f"{ours}.{b}.kernel", LINEAR))
+        for a, b in (_NORMS | _LINEARS).items():
+            rows.append(Row(f"{theirs}.{a}.bias", f"{ours}.{b}.bias"))
+    return rows
