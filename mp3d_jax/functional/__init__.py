@@ -1,0 +1,1 @@
+"""The pipeline as pure functions, for `jit`, `vmap`, `grad` and `jax.export`."""
