@@ -15,8 +15,8 @@ import tyro
 
 from mp3d_jax.datasets.coco import Coco, read_labels
 from mp3d_jax.datasets.transforms.windows import renamed
-from mp3d_jax.evaluation.coco import average_precisions
-from mp3d_jax.evaluation.people import People
+from mp3d_jax.evaluation.benchmarks.coco_ap import average_precisions
+from mp3d_jax.evaluation.pose_table import PoseTable
 from mp3d_jax.geometry.skeletons import MP3D
 from mp3d_jax.training.lifted_labels import Labeller
 from tests.fixtures.volumes import CONFIG, Oracle, labels_of, seeing
@@ -54,7 +54,7 @@ def main(
             frames += [frame] * len(people)
             joints_px += list((people.xy_px + 0.5) / scale - 0.5)
             scores += list(people.scores)
-        found = People.of(MP3D, frames, joints_px=np.array(joints_px), score=np.array(scores))
+        found = PoseTable.of(MP3D, frames, joints_px=np.array(joints_px), score=np.array(scores))
         figures = average_precisions(labels, found)
         print(f"{long_side} px:", ", ".join(f"{name} {x:.1f}" for name, x in figures.items()))
 

@@ -3,7 +3,7 @@
     python benchmarks/scoring.py MultiPersonTestSet --frames DIR
 
 The predictions are the labels with noise. The peer follows the MATLAB script's loops in NumPy,
-and computes one of our figures. Without --frames no model is loaded.
+and computes one of our metrics. Without --frames no model is loaded.
 """
 
 import dataclasses
@@ -17,8 +17,8 @@ import tyro
 
 import mp3d_jax
 from mp3d_jax.evaluation import Report, benchmarks, evaluate, from_model
-from mp3d_jax.evaluation.people import People
-from mp3d_jax.evaluation.sources import Source
+from mp3d_jax.evaluation.pose_table import PoseTable
+from mp3d_jax.evaluation.sources.core import Source
 from mp3d_jax.runtime import keep_freed_memory
 
 _PARENTS = {15: 14, 1: 15, 0: 1, 2: 1, 3: 2, 4: 3, 5: 1, 6: 5, 7: 6}
@@ -56,19 +56,19 @@ def _scoring(data: Path, rounds: int) -> None:
     runs = [functools.partial(evaluate, benchmark, source) for benchmark in (once, tenfold)]
     short, long = _best_seconds(runs, rounds)
     (peer,) = _best_seconds([functools.partial(_check_with_loops, report)], 1)
-    print(f"{len(report.true):,} poses, every figure: {short:.3f} s")
+    print(f"{len(report.true):,} poses, every metric: {short:.3f} s")
     print(f"Ten times as many: {long:.3f} s, {long / short:.1f} times as long")
-    print(f"NumPy loops, one figure: {peer:.3f} s, {peer / short:.1f} times as long")
+    print(f"NumPy loops, one metric: {peer:.3f} s, {peer / short:.1f} times as long")
 
 
 def _check_with_loops(report: Report) -> None:
     frames = range(report.true.frame[-1] + 1)
     hits = sum(_hits(*(x.within(i, i + 1) for x in (report.true, report.found))) for i in frames)
-    ours = report.figures["relative_all.pck"]["weighted mean"]
+    ours = report.metrics["relative_all.pck"]["weighted mean"]
     np.testing.assert_allclose(100 * hits / (14 * len(report.true)), ours, atol=0.01)
 
 
-def _hits(true: People, found: People) -> int:
+def _hits(true: PoseTable, found: PoseTable) -> int:
     hits, free = 0, np.ones(len(found), bool)
     for true_px, true_mm in zip(true.joints_px, true.joints_mm, strict=True):
         votes = free * np.all(np.abs(found.joints_px - true_px) < 40, axis=-1)[:, 1:14].sum(axis=1)

@@ -4,12 +4,12 @@ report = evaluate(benchmarks.mupots(folder), from_function(my_model, folder))
 """
 
 from mp3d_jax.evaluation import benchmarks
-from mp3d_jax.evaluation.functions import Batch, from_function, lifted_by_function
-from mp3d_jax.evaluation.report import Report, evaluate
-from mp3d_jax.evaluation.saving import save
-from mp3d_jax.evaluation.sources import from_model, from_true_joints, lifted
-from mp3d_jax.evaluation.stored import from_keypoints, from_poses
-from mp3d_jax.evaluation.tables import show
+from mp3d_jax.evaluation.reports.report import Report, evaluate
+from mp3d_jax.evaluation.reports.saving import save
+from mp3d_jax.evaluation.reports.tables import show
+from mp3d_jax.evaluation.sources.core import from_model, from_true_joints, lifted
+from mp3d_jax.evaluation.sources.functions import Batch, from_function, lifted_by_function
+from mp3d_jax.evaluation.sources.stored import from_keypoints, from_poses
 
 __all__ = [
     "Batch",

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.evaluation.people import People
+from mp3d_jax.evaluation.pose_table import PoseTable
 from mp3d_jax.io.files import file_error
 from mp3d_jax.io.media.photos import read_photo
 
@@ -38,7 +38,7 @@ class Clip:
     """The row of the table that the frames count in: one name, or one for each."""
     size_px: Float[np.ndarray, "*#frame 2"]
     """Width and height of the labelled images; NaN if the labels do not say."""
-    people: People
+    people: PoseTable
     intrinsics: tuple[float, ...] | None = None
     decode: Decoder | None = None
 
@@ -98,7 +98,7 @@ def frame_name(video: str, number: int) -> str:
     return f"{video.rpartition('.')[0]}/{number:06d}.jpg"
 
 
-def photo_clips(files: Sequence[str], sizes_px: np.ndarray, people: People) -> list[Clip]:
+def photo_clips(files: Sequence[str], sizes_px: np.ndarray, people: PoseTable) -> list[Clip]:
     """Unrelated photos, in runs that processes can share."""
     clips = []
     for start in range(0, len(files), _PHOTOS_PER_CLIP):

@@ -14,7 +14,7 @@ _VOTERS = slice(1, 14)
 
 
 class Slots(NamedTuple):
-    """`People`, padded: the leading axes are a frame's slots, or a batch's frames and slots."""
+    """A `PoseTable`, padded: the leading axes are one frame's slots, or frames and slots."""
 
     present: Bool[Array, "*slot"]
     scored: Bool[Array, "*slot joint"]

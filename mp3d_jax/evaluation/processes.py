@@ -9,13 +9,13 @@ from jax.experimental import multihost_utils
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation.clips import Clip
-from mp3d_jax.evaluation.people import FIELDS, People
+from mp3d_jax.evaluation.pose_table import FIELDS, PoseTable
 from mp3d_jax.geometry.skeletons import Skeleton
 
 
 def find_together(
-    find: Callable[[Sequence[Clip]], Iterable[People]], clips: Sequence[Clip]
-) -> list[People]:
+    find: Callable[[Sequence[Clip]], Iterable[PoseTable]], clips: Sequence[Clip]
+) -> list[PoseTable]:
     """`list(find(clips))`, of which each process does a part."""
     if jax.process_count() == 1:
         return list(find(clips))
@@ -34,7 +34,7 @@ def find_together(
     if "error" in arrays:
         raise Mp3dError(str(arrays["error"]))
     return [
-        People(
+        PoseTable(
             Skeleton(tuple(map(str, arrays[f"{i}.joints"]))), *(arrays[f"{i}.{n}"] for n in FIELDS)
         )
         for i in range(len(clips))

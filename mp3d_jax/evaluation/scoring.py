@@ -11,9 +11,9 @@ import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Float, Int
 
+from mp3d_jax.evaluation.benchmarks.protocols import Comparison, Protocol
 from mp3d_jax.evaluation.matching import Slots
-from mp3d_jax.evaluation.people import People
-from mp3d_jax.evaluation.protocols import Comparison, Protocol
+from mp3d_jax.evaluation.pose_table import PoseTable
 
 
 class Scores(NamedTuple):
@@ -27,8 +27,8 @@ class Scores(NamedTuple):
 
 def score(
     protocol: Protocol,
-    true: People,
-    found: People,
+    true: PoseTable,
+    found: PoseTable,
     rows: Int[np.ndarray, " frame"],
     *,
     batch_size: int = 512,
@@ -76,7 +76,7 @@ def _program(compare: Callable[[Slots, Slots], Comparison], mesh: Mesh) -> Calla
 
 
 def _slots(
-    people: People, protocol: Protocol, shape: tuple[int, int], by_frame: NamedSharding
+    people: PoseTable, protocol: Protocol, shape: tuple[int, int], by_frame: NamedSharding
 ) -> Slots:
     people, joints = people.renamed(protocol.skeleton), protocol.skeleton.joints
     labels = people.joints_mm if 3 in protocol.spaces else people.joints_px

@@ -13,8 +13,8 @@ from mp3d_jax.datasets.command import READERS
 from mp3d_jax.datasets.mocap import AsfAmc
 from mp3d_jax.datasets.muco import Muco
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.evaluation.coco import from_results
-from mp3d_jax.evaluation.field_files import from_moon_file
+from mp3d_jax.evaluation.benchmarks.coco_ap import from_results
+from mp3d_jax.evaluation.sources.prediction_files import from_moon_file
 from tests.fixtures import footage, published
 from tests.fixtures.damage import check_damage
 

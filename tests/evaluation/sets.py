@@ -8,7 +8,7 @@ import scipy.io
 from PIL import Image
 
 from mp3d_jax.evaluation import evaluate
-from mp3d_jax.evaluation.sources import Source
+from mp3d_jax.evaluation.sources.core import Source
 from mp3d_jax.geometry.skeletons import COCO, MP3D, MPII, MUPOTS, PANOPTIC
 from mp3d_jax.scene import Camera, Frame, Person, Scene
 from tests.fixtures.footage import FRAMES, H36M_JOINTS, walk, write_video

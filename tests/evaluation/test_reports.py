@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mp3d_jax.evaluation import evaluate, from_true_joints, published, save, show
-from mp3d_jax.evaluation.pictures import draw_cases, draw_curves
-from mp3d_jax.evaluation.tables import as_latex, as_markdown, tables
+from mp3d_jax.evaluation import evaluate, from_true_joints, save, show
+from mp3d_jax.evaluation.benchmarks import published
+from mp3d_jax.evaluation.reports.pictures import draw_cases, draw_curves
+from mp3d_jax.evaluation.reports.tables import as_latex, as_markdown, tables
 from tests.evaluation.sets import changed, rows_of
 
 
@@ -27,8 +28,8 @@ def test_the_paper_stands_beside_its_own_rows_and_protocol(suite):
 
 def test_the_papers_rows_add_up_to_their_means():
     for paper in published.MUPOTS_SETTINGS.values():
-        for figures in paper.figures.values():
-            *rows, mean = figures.values()
+        for metrics in paper.metrics.values():
+            *rows, mean = metrics.values()
             assert np.mean(rows) == pytest.approx(mean, abs=0.1)
 
 

@@ -14,8 +14,9 @@ from pycocotools.cocoeval import COCOeval
 
 from mp3d_jax import evaluation
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.evaluation import benchmarks, clips, evaluate, sources
+from mp3d_jax.evaluation import benchmarks, clips, evaluate
 from mp3d_jax.evaluation.command import Mupots, main
+from mp3d_jax.evaluation.sources import core as sources
 from mp3d_jax.geometry.skeletons import H36M, LIMBS, MP3D, MUPOTS
 from mp3d_jax.io.results.poses_json import write_scene
 from mp3d_jax.scene import Scene
@@ -37,7 +38,7 @@ PX = project(MM, *INTRINSICS)
 
 
 def mean(benchmark, source, name):
-    return list(evaluate(benchmark, source).figures[name].values())[-1]
+    return list(evaluate(benchmark, source).metrics[name].values())[-1]
 
 
 def mupots_scene(pattern="out/{}/img_{:06d}.jpg", reduction=1):
@@ -55,15 +56,15 @@ def test_poses_of_small_frames_in_any_order(suite, tmp_path, pattern):
     report = evaluate(
         suite["setting 1"], from_scene(tmp_path, Scene(MP3D.joints, poses.frames[::-1]))
     )
-    assert report.figures["absolute_all.pck"]["plain mean"] == 100
-    assert report.figures["people.focal_error"]["plain mean"] < 1e-3
+    assert report.metrics["absolute_all.pck"]["plain mean"] == 100
+    assert report.metrics["people.focal_error"]["plain mean"] < 1e-3
     np.testing.assert_allclose(report.found.joints_px[:, :15], report.true.joints_px[:, :15], 1e-4)
 
 
 def test_poses_of_photos_and_of_videos(suite, tmp_path):
     photos = from_scene(tmp_path, scene(["x/3.jpg", "x/7.jpg", "x/a.jpg"], [[], pair(0), pair(0)]))
-    figures = evaluate(suite["coco"], photos).as_json()
-    assert (figures["ap"], figures["box"]["ap"]) == pytest.approx((100, 100))
+    metrics = evaluate(suite["coco"], photos).as_json()
+    assert (metrics["ap"], metrics["box"]["ap"]) == pytest.approx((100, 100))
     assert mean(suite["mpii"], photos, "pckh") == 100
     frames = [
         dataclasses.replace(frame, index=n)
@@ -112,8 +113,8 @@ def mupots_files(test_sets, folder, px, mm, frames=2, save=scipy.io.savemat):
 @pytest.mark.parametrize("save", [scipy.io.savemat, lambda path, x: write_new_mat(path, **x)])
 def test_mupots_files_of_either_version_may_be_padded(test_sets, tmp_path, save):
     padded = [np.insert(joints, 0, 0, axis=0) for joints in (PX, MM)]
-    figures = mupots_files(test_sets, tmp_path, *padded, save=save)
-    assert (figures["absolute_all"]["pck"], figures["people"]["false"]) == ([100], [0])
+    metrics = mupots_files(test_sets, tmp_path, *padded, save=save)
+    assert (metrics["absolute_all"]["pck"], metrics["people"]["false"]) == ([100], [0])
 
 
 @pytest.mark.parametrize(
@@ -137,8 +138,8 @@ def test_faulty_mupots_files_get_a_message(test_sets, tmp_path, px, mm, frames, 
 def test_arrays_hold_the_scored_frames_or_all(suite, tmp_path):
     true = suite["3dhp"].clips[0].people.joints_mm
     scipy.io.savemat(tmp_path / "inference_data.mat", {"TS5": (true - true[:, 14:15])[:, None].T})
-    figures = evaluate(suite["3dhp"], suite["3dhp"].read(tmp_path / "inference_data.mat")).as_json()
-    assert (figures["relative"]["pck"], figures["people"]["depth_error_mm"]) == ([100], [None])
+    metrics = evaluate(suite["3dhp"], suite["3dhp"].read(tmp_path / "inference_data.mat")).as_json()
+    assert (metrics["relative"]["pck"], metrics["people"]["depth_error_mm"]) == ([100], [None])
 
     def error(mm):
         np.savez(tmp_path / "a.npz", **{clip.name: mm for clip in suite["h36m"].clips})
@@ -192,12 +193,12 @@ def test_coco_results_score_as_pycocotools_scores_the_file(suite, test_sets, tmp
     if "bbox" in fields:
         results[-1] |= {"bbox": [0, 0, 5, 5], "score": 2.0}
     (path := tmp_path / "results.json").write_text(json.dumps(results))
-    figures = evaluate(suite["coco"], suite["coco"].read(path)).as_json()
-    assert ("ap" in figures, "box" in figures) == ("keypoints" in fields, "bbox" in fields)
+    metrics = evaluate(suite["coco"], suite["coco"].read(path)).as_json()
+    assert ("ap" in metrics, "box" in metrics) == ("keypoints" in fields, "bbox" in fields)
     for kind in fields:
         scorer = COCOeval(truth, truth.loadRes(str(path)), kind)
         scorer.evaluate(), scorer.accumulate(), scorer.summarize()
-        ours, large = (figures["box"], 5) if kind == "bbox" else (figures, 4)
+        ours, large = (metrics["box"], 5) if kind == "bbox" else (metrics, 4)
         assert 0 < ours["ap"] < 100
         assert [ours["ap"], ours["ap_large"]] == pytest.approx(100 * scorer.stats[[0, large]])
     faults = {"image_id 9": {"image_id": 9}, "51 numbers": {"keypoints": [1] * 42}}
@@ -239,9 +240,9 @@ def test_a_jitted_function_gets_whole_batches_of_the_right_frames(suite, batch_s
     options = {"joints": MP3D.joints, "batch_size": batch_size, "known_intrinsics": True}
     for name, error in (("setting 1", "absolute_matched"), ("panoptic", "relative")):
         source = evaluation.from_function(function, suite[name].data, **options)
-        figures = evaluate(suite[name], source).as_json()["plain_mean"]
-        assert figures[error]["mpjpe_mm"] < 0.01
-        assert [figures["people"][k] for k in ("found", "false", "focal_error")] == [100, 0, 0]
+        metrics = evaluate(suite[name], source).as_json()["plain_mean"]
+        assert metrics[error]["mpjpe_mm"] < 0.01
+        assert [metrics["people"][k] for k in ("found", "false", "focal_error")] == [100, 0, 0]
     assert shapes == {(batch_size, 108, 192, 3)}
 
 
@@ -361,7 +362,7 @@ def test_a_joint_that_the_model_lacks_can_be_left_out(suite):
     with pytest.raises(Mp3dError, match=r"lacks nose.*--without"):
         evaluate(suite["h36m"], sources.Source("3DHP's joints", find))
     report = evaluate(suite["h36m"].without("nose"), sources.Source("3DHP's joints", find))
-    assert report.figures["aligned.mpjpe_mm"]["Walking"] < 0.01
+    assert report.metrics["aligned.mpjpe_mm"]["Walking"] < 0.01
     assert "without nose" in report.caption and report.published is None
 
 
@@ -393,9 +394,9 @@ def test_faulty_options_get_a_message(test_sets, flags, message):
 )
 def test_each_command_scores_the_shipped_lifter(test_sets, tmp_path, command):
     main(f"{command.format(test_sets)} --true-joints all --json {tmp_path}/out.json".split())
-    figures = json.loads((tmp_path / "out.json").read_text())["plain_mean"]
-    assert figures["people"]["found"] == 100
-    assert 0 < figures["aligned"]["mpjpe_mm"] < 100
+    metrics = json.loads((tmp_path / "out.json").read_text())["plain_mean"]
+    assert metrics["people"]["found"] == 100
+    assert 0 < metrics["aligned"]["mpjpe_mm"] < 100
 
 
 def thinned(clip, stride):

@@ -1,4 +1,4 @@
-"""However the work is split, the figures are the same."""
+"""However the work is split, the metrics are the same."""
 
 import json
 import os

@@ -9,8 +9,8 @@ from PIL import Image
 
 import mp3d_jax
 from mp3d_jax.datasets.coco import read_labels
-from mp3d_jax.evaluation.coco import average_precisions
-from mp3d_jax.evaluation.people import People
+from mp3d_jax.evaluation.benchmarks.coco_ap import average_precisions
+from mp3d_jax.evaluation.pose_table import PoseTable
 from mp3d_jax.geometry.skeletons import COCO, LIMBS, MP3D
 from tests.fixtures.people import in_camera, keypoint_file, project
 
@@ -172,4 +172,4 @@ def test_real_photos_keep_their_score(estimator, trunks, shared_data):
     labels = read_labels(shared_data / "coco" / "annotations" / "person_keypoints_dev.json")
     labels["images"] = labels["images"][:30]
     scene = estimator.predict([shared_data / "coco/dev" / i["file_name"] for i in labels["images"]])
-    assert average_precisions(labels, People.from_frames(scene.joints, scene.frames))["ap"] > 45
+    assert average_precisions(labels, PoseTable.from_frames(scene.joints, scene.frames))["ap"] > 45

@@ -12,8 +12,8 @@ from mp3d_jax.datasets.human36m import Human36m
 from mp3d_jax.datasets.matlab import read_mat
 from mp3d_jax.datasets.published import parsing
 from mp3d_jax.evaluation.clips import Clip
-from mp3d_jax.evaluation.people import People, extents, is_someone, owners
-from mp3d_jax.evaluation.sources import Source
+from mp3d_jax.evaluation.pose_table import PoseTable, extents, is_someone, owners
+from mp3d_jax.evaluation.sources.core import Source
 from mp3d_jax.io.files import file_error, read_json, reading
 
 _MOON = "github.com/mks0601/3DMPPE_POSENET_RELEASE"
@@ -32,7 +32,7 @@ def from_mupots_files(folder: Path) -> Source:
             raise file_error(paths[axes], f"{key} is {joints.shape}, not (people, 17, {axes}).")
         return joints.reshape(-1, 17, axes)
 
-    def find(clip: Clip) -> People:
+    def find(clip: Clip) -> PoseTable:
         xy_px, xyz_mm = [], []
         for key in (f"{clip.name}_img_{number:06d}" for number in clip.numbers):
             flat, solid = frame(key, 2), frame(key, 3)
@@ -43,7 +43,7 @@ def from_mupots_files(folder: Path) -> Source:
             xyz_mm.append(solid[someone])
         joints = {"joints_px": np.concatenate(xy_px), "joints_mm": np.concatenate(xyz_mm)}
         found = joints["joints_px"].any(axis=-1)  # A joint that was not found lies at (0, 0).
-        return People.of(clip.people.skeleton, owners(xy_px), confidence=found, **joints)
+        return PoseTable.of(clip.people.skeleton, owners(xy_px), confidence=found, **joints)
 
     return _source(folder, find)
 
@@ -52,7 +52,7 @@ def from_arrays(path: Path) -> Source:
     """A `.mat` or `.npz` file with the millimetres of each clip under the clip's name."""
     arrays = _read_arrays(path)
 
-    def find(clip: Clip) -> People:
+    def find(clip: Clip) -> PoseTable:
         xyz_mm = _numbers(arrays, clip.name, path, "Give an array for every clip.")
         shape, joints = xyz_mm.shape, len(clip.people.skeleton)
         if shape[:3] == (3, joints, 1):  # The layout of MPI-INF-3DHP's own labels.
@@ -68,7 +68,7 @@ def from_arrays(path: Path) -> Source:
                 )
             xyz_mm = xyz_mm[clip.numbers]
         slots = xyz_mm[:, None] if xyz_mm.ndim == 3 else xyz_mm
-        return People.from_slots(clip.people.skeleton, is_someone(slots), joints_mm=slots)
+        return PoseTable.from_slots(clip.people.skeleton, is_someone(slots), joints_mm=slots)
 
     return _source(path, find)
 
@@ -79,11 +79,11 @@ def from_moon_file(path: Path, folder: Path, reader: Human36m) -> Source:
     for subject in reader.subjects:
         cameras = [camera.name for camera in reader.cameras(folder, subject)]
         rows = ElementTree.parse(folder / "metadata.xml").findall("mapping/tr")
-        takes = {f"{row[0].text}.{row[1].text}": row[1 + subject].text for row in rows}
+        shots = {f"{row[0].text}.{row[1].text}": row[1 + subject].text for row in rows}
         with parsing(index := folder / f"annotations/Human36M_subject{subject}_data.json", _MOON):
             for image in read_json(index)["images"]:
-                take = takes[f"{image['action_idx']}.{image['subaction_idx']}"]
-                name = f"S{subject}/{take}.{cameras[image['cam_idx'] - 1]}"
+                shot = shots[f"{image['action_idx']}.{image['subaction_idx']}"]
+                name = f"S{subject}/{shot}.{cameras[image['cam_idx'] - 1]}"
                 frames[image["id"]] = name, image["frame_idx"]
     results = read_json(path)
     try:
@@ -93,12 +93,14 @@ def from_moon_file(path: Path, folder: Path, reader: Human36m) -> Source:
     if shapes := {pose.shape for pose in poses.values()} - {(17, 3)}:
         raise file_error(path, f"has a joint_cam of {shapes.pop()}, not (17, 3).")
 
-    def find(clip: Clip) -> People:
+    def find(clip: Clip) -> PoseTable:
         keys = [(clip.name, number) for number in clip.numbers.tolist()]
         if missing := [number for name, number in keys if (name, number) not in poses]:
             remedy = "Set --stride to the file's, which is usually 64."
             raise file_error(path, f"lacks frame {missing[0]} of {clip.name}. {remedy}")
-        return People.of(clip.people.skeleton, range(len(clip)), joints_mm=[poses[k] for k in keys])
+        return PoseTable.of(
+            clip.people.skeleton, range(len(clip)), joints_mm=[poses[k] for k in keys]
+        )
 
     return _source(path, find)
 
@@ -109,15 +111,15 @@ def from_mpii_file(path: Path, count: int) -> Source:
     if xy_px.shape not in ((count, 16, 2), (count, 16, 3)):
         raise file_error(path, f"preds is {xy_px.shape}, not ({count}, 16, 2).")
 
-    def find(clip: Clip) -> People:
+    def find(clip: Clip) -> PoseTable:
         from_zero = xy_px[clip.numbers, :, :2] - 1
-        return People.of(clip.people.skeleton, range(len(clip)), joints_px=from_zero)
+        return PoseTable.of(clip.people.skeleton, range(len(clip)), joints_px=from_zero)
 
     return _source(path, find)
 
 
-def _source(path: Path, find: Callable[[Clip], People]) -> Source:
-    def checked(clip: Clip) -> People:
+def _source(path: Path, find: Callable[[Clip], PoseTable]) -> Source:
+    def checked(clip: Clip) -> PoseTable:
         people = find(clip).in_unit("millimetres", path)
         # These files do not record the size of the images.
         sizes = [extents(x.joints_px) for x in (people, clip.people)]

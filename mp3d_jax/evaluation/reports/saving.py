@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from mp3d_jax.evaluation.report import Report
-from mp3d_jax.evaluation.tables import as_latex, as_markdown
+from mp3d_jax.evaluation.reports.report import Report
+from mp3d_jax.evaluation.reports.tables import as_latex, as_markdown
 from mp3d_jax.io.files import replacing
 
 
@@ -14,13 +14,13 @@ def save_json(report: Report, path: Path) -> None:
 
 def save(report: Report, folder: Path, images: Path | None = None) -> None:
     """Every form of the report. The sheet of cases shows the frames that are under `images`."""
-    from mp3d_jax.evaluation import pictures  # Matplotlib takes longer to load than scoring takes.
+    from mp3d_jax.evaluation.reports import pictures  # Matplotlib is slow to load.
 
     save_json(report, folder / "scores.json")
     _write(folder / "scores.md", as_markdown(report))
     _write(folder / "scores.tex", as_latex(report))
-    figures = {"curves": pictures.draw_curves(report), "cases": pictures.draw_cases(report, images)}
-    for name, figure in figures.items():
+    drawn = {"curves": pictures.draw_curves(report), "cases": pictures.draw_cases(report, images)}
+    for name, figure in drawn.items():
         with replacing(folder / f"{name}.png") as partial:
             figure.savefig(partial, format="png", dpi=120)
 

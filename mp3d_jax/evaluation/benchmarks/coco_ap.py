@@ -14,8 +14,8 @@ from pycocotools.cocoeval import COCOeval
 from mp3d_jax.datasets.coco import people_category
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation.clips import Clip
-from mp3d_jax.evaluation.people import People
-from mp3d_jax.evaluation.sources import Source
+from mp3d_jax.evaluation.pose_table import PoseTable
+from mp3d_jax.evaluation.sources.core import Source
 from mp3d_jax.geometry.skeletons import Skeleton, oks_sigmas
 from mp3d_jax.io.files import file_error, read_json
 
@@ -26,19 +26,19 @@ _STATISTICS = {
 """Places in pycocotools' summary."""
 
 
-def average_precisions(labels: dict, found: People) -> dict[str, float]:
+def average_precisions(labels: dict, found: PoseTable) -> dict[str, float]:
     """Of keypoints and of boxes, as far as `found` has them."""
     if not np.isfinite(found.score).all():
         raise Mp3dError("A person's score is not a finite number. AP ranks by it, so give one.")
-    figures: dict[str, float] = {}
+    metrics: dict[str, float] = {}
     if not len(found) or not np.isnan(found.joints_px).all():
-        figures |= _precisions(labels, found, "keypoints")
+        metrics |= _precisions(labels, found, "keypoints")
     if not len(found) or not np.isnan(found.box_xyxy_px).all():
-        figures |= {f"box.{name}": x for name, x in _precisions(labels, found, "bbox").items()}
-    return figures
+        metrics |= {f"box.{name}": x for name, x in _precisions(labels, found, "bbox").items()}
+    return metrics
 
 
-def labelled_people(labels: dict) -> People:
+def labelled_people(labels: dict) -> PoseTable:
     """Those who have keypoints."""
     for row in labels["annotations"]:
         numbers = [*row["bbox"], row["area"], *np.ravel(row.get("keypoints") or [])]
@@ -75,7 +75,7 @@ def from_results(path: Path, labels: dict) -> Source:
         ) from error
     people.in_unit("millimetres", path)
 
-    def find(clips: Sequence[Clip]) -> Iterator[People]:
+    def find(clips: Sequence[Clip]) -> Iterator[PoseTable]:
         return (people.within(int(clip.numbers[0]), int(clip.numbers[-1]) + 1) for clip in clips)
 
     return Source(str(path), find)
@@ -91,7 +91,7 @@ def _in_order(labels: dict, rows: list[dict]) -> list[dict]:
     return [row | {"frame": i} for i, image in images for row in by_image[image["id"]]]
 
 
-def _people(labels: dict, rows: list[dict]) -> tuple[People, np.ndarray]:
+def _people(labels: dict, rows: list[dict]) -> tuple[PoseTable, np.ndarray]:
     """And the third number of each keypoint."""
     skeleton = Skeleton(tuple(people_category(labels)["keypoints"]))
     xyv, xywh = np.full((len(rows), len(skeleton), 3), np.nan), np.full((len(rows), 4), np.nan)
@@ -101,7 +101,7 @@ def _people(labels: dict, rows: list[dict]) -> tuple[People, np.ndarray]:
         if row.get("keypoints") or not row.get("bbox"):
             xyv[i] = np.reshape(row["keypoints"], xyv.shape[1:])
     corner = xywh[:, :2] - 0.5  # COCO's boxes count from the image's corner.
-    people = People.of(
+    people = PoseTable.of(
         skeleton,
         [row["frame"] for row in rows],
         joints_px=xyv[..., :2],
@@ -111,7 +111,7 @@ def _people(labels: dict, rows: list[dict]) -> tuple[People, np.ndarray]:
     return people, xyv[..., 2]
 
 
-def _precisions(labels: dict, found: People, kind: str) -> dict[str, float]:
+def _precisions(labels: dict, found: PoseTable, kind: str) -> dict[str, float]:
     if not len(found):  # pycocotools cannot load an empty list.
         return dict.fromkeys(_STATISTICS[kind], 0.0)
     category = people_category(labels)

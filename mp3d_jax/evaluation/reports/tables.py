@@ -10,8 +10,8 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from mp3d_jax.evaluation.published import ALL
-from mp3d_jax.evaluation.report import Report
+from mp3d_jax.evaluation.benchmarks.published import ALL
+from mp3d_jax.evaluation.reports.report import Report
 
 _LATEX = {c: f"\\{c}" for c in "&%$#_{}"} | {c: f"{{{c}}}" for c in "[]"}
 _LATEX |= {
@@ -31,14 +31,14 @@ class Table(NamedTuple):
 
 
 def tables(report: Report) -> Iterator[Table]:
-    """A column without any figure is left out."""
+    """A column without any metric is left out."""
     paper = report.published
     for title, names in report.benchmark.protocol.tables.items():
-        ours = {heading: report.figures.get(name, {}) for heading, name in names.items()}
+        ours = {heading: report.metrics.get(name, {}) for heading, name in names.items()}
         ours = {h: x for h, x in ours.items() if any(map(math.isfinite, x.values()))}
         if not ours:
             continue
-        theirs = {h: paper.figures[names[h]] for h in ours if paper and names[h] in paper.figures}
+        theirs = {h: paper.metrics[names[h]] for h in ours if paper and names[h] in paper.metrics}
         rows = list(next(iter(ours.values())))
         if rows == [ALL]:  # The paper then gets a row, not columns.
             sides = {"Scored": ours} | ({"Paper": theirs} if theirs else {})
@@ -96,8 +96,8 @@ def as_latex(report: Report) -> str:
     return "\n".join(parts)
 
 
-def _cell(figures: dict[str, float], row: str) -> str:
-    return f"{figures[row]:.1f}" if math.isfinite(figures.get(row, math.nan)) else "-"
+def _cell(metrics: dict[str, float], row: str) -> str:
+    return f"{metrics[row]:.1f}" if math.isfinite(metrics.get(row, math.nan)) else "-"
 
 
 def printable(text: str) -> str:

@@ -16,7 +16,7 @@ from rich.progress import Progress
 from mp3d_jax.datasets.labelling import boxes_around
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation.clips import Clip, require_images
-from mp3d_jax.evaluation.people import People
+from mp3d_jax.evaluation.pose_table import PoseTable
 from mp3d_jax.inference.estimator import MIN_SCORE, Estimator
 from mp3d_jax.io.annotations.keypoints import KeypointImage
 from mp3d_jax.models.keypoints.roi_head import CELLS
@@ -28,17 +28,20 @@ _CHUNK_BYTES = 2**30
 class Source(NamedTuple):
     name: str
     """For the report."""
-    find: Callable[[Sequence[Clip]], Iterable[People]]
+    find: Callable[[Sequence[Clip]], Iterable[PoseTable]]
     """Each clip's people, in the pixels of the labelled images."""
     from_labels: bool = False
 
 
 def from_images(
-    name: str, folder: Path, find: Callable[[Clip, Iterator[np.ndarray]], People], ahead: int = 16
+    name: str,
+    folder: Path,
+    find: Callable[[Clip, Iterator[np.ndarray]], PoseTable],
+    ahead: int = 16,
 ) -> Source:
     """`find` gets a clip's images, which may be resized, and answers in their pixels."""
 
-    def find_all(clips: Sequence[Clip]) -> Iterator[People]:
+    def find_all(clips: Sequence[Clip]) -> Iterator[PoseTable]:
         require_images(clips, folder)
         console = Console(stderr=True)
         hidden = not console.is_terminal or jax.process_index() > 0
@@ -69,7 +72,7 @@ def from_model(
 ) -> Source:
     """The whole pipeline, on each frame on its own."""
 
-    def find(clip: Clip, images: Iterator[np.ndarray]) -> People:
+    def find(clip: Clip, images: Iterator[np.ndarray]) -> PoseTable:
         scenes = []
         for first in images:
             reduction = clip.reduction(first.shape[1::-1], folder)[0] if known_intrinsics else 1
@@ -78,8 +81,8 @@ def from_model(
                 intrinsics=clip.camera(reduction) if known_intrinsics else None,
                 min_score=min_score,
             )
-            scenes.append((People.from_frames(scene.joints, scene.frames), len(scene.frames)))
-        return People.joined(*zip(*scenes, strict=True))
+            scenes.append((PoseTable.from_frames(scene.joints, scene.frames), len(scene.frames)))
+        return PoseTable.joined(*zip(*scenes, strict=True))
 
     return from_images(with_camera(name, known_intrinsics), folder, find)
 
@@ -89,7 +92,7 @@ def from_true_joints(
 ) -> Source:
     """The 2D labels of `joints`, or of all. A person's box is 56 cells each way."""
 
-    def find(clip: Clip) -> People:
+    def find(clip: Clip) -> PoseTable:
         true = clip.people
         given = np.isin(true.skeleton.joints, joints or true.skeleton.joints)
         xy_px = np.where(given[:, None], true.joints_px, np.nan)
@@ -98,17 +101,17 @@ def from_true_joints(
         random = np.random.default_rng([seed, zlib.crc32(clip.name.encode())])
         cell_px = (boxes[:, None, 2:] - boxes[:, None, :2]) / CELLS
         xy_px += noise_cells * cell_px * random.normal(size=xy_px.shape)
-        return People.of(true.skeleton, true.frame, joints_px=xy_px, box_xyxy_px=boxes)
+        return PoseTable.of(true.skeleton, true.frame, joints_px=xy_px, box_xyxy_px=boxes)
 
     name = f"{len(joints)} true 2D joints" if joints else "all true 2D joints"
     name += f" with noise of {noise_cells:g} cells" if noise_cells else ""
     return Source(name, lambda clips: map(find, clips), from_labels=True)
 
 
-def from_2d(source: Source, name: str, lift: Callable[[Clip, People], People]) -> Source:
+def from_2d(source: Source, name: str, lift: Callable[[Clip, PoseTable], PoseTable]) -> Source:
     """`lift` gets everyone's box, and has 0 in the place of each joint that is not given."""
 
-    def complete(clip: Clip, people: People) -> People:
+    def complete(clip: Clip, people: PoseTable) -> PoseTable:
         given = np.isfinite(people.joints_px).all(axis=-1) & (people.confidence > 0)
         if len(people) and np.isnan(people.joints_px).all():
             raise Mp3dError(f"{source.name}: {clip.name} has no 2D joints to lift.")
@@ -139,7 +142,7 @@ def lifted(
 ) -> Source:
     """The 2D joints of `source`, lifted and placed by one of our models."""
 
-    def lift(clip: Clip, people: People) -> People:
+    def lift(clip: Clip, people: PoseTable) -> PoseTable:
         if as_video and np.any(np.diff(clip.numbers) != 1):
             raise Mp3dError(f"--as-video needs consecutive frames, and {clip.name} has gaps.")
         people = people.renamed(estimator.skeleton)
@@ -154,7 +157,7 @@ def lifted(
         ]
         intrinsics = clip.camera() if known_intrinsics else None
         scene = estimator.lift(images, intrinsics=intrinsics, sequence=as_video)
-        return People.from_frames(scene.joints, scene.frames)
+        return PoseTable.from_frames(scene.joints, scene.frames)
 
     name += " as video" if as_video else ""
     return from_2d(source, with_camera(name, known_intrinsics), lift)
@@ -164,7 +167,7 @@ def with_camera(name: str, known_intrinsics: bool) -> str:
     return f"{name} with known intrinsics" if known_intrinsics else name
 
 
-def _boxes(clip: Clip, people: People, given: np.ndarray) -> Float[np.ndarray, "_person 4"]:
+def _boxes(clip: Clip, people: PoseTable, given: np.ndarray) -> Float[np.ndarray, "_person 4"]:
     """Around the given joints, as in a lifter's training. 0 for someone without any."""
     unbounded = boxes_around(people.joints_px, given, (sys.maxsize, sys.maxsize))
     boxes = np.fmin(unbounded, np.tile(clip.sizes_px[people.frame] - 0.5, 2))

@@ -17,7 +17,7 @@ _MM_PER_UNIT = {"millimetres": 1, "metres": 1000}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class People:
+class PoseTable:
     """One row for each person in each frame. What is not known is NaN."""
 
     skeleton: Skeleton
@@ -34,7 +34,7 @@ class People:
     focal_px: Float[np.ndarray, " person"]
 
     @classmethod
-    def of(cls, skeleton: Skeleton, frame: Any, **known: Any) -> "People":
+    def of(cls, skeleton: Skeleton, frame: Any, **known: Any) -> "PoseTable":
         """From any of the fields, each with a row for every person or one value for all."""
         frame, joints = np.asarray(frame, int), len(skeleton)
         shapes = {"joints_px": (joints, 2), "joints_mm": (joints, 3), "box_xyxy_px": (4,)}
@@ -49,13 +49,13 @@ class People:
     @classmethod
     def from_slots(
         cls, skeleton: Skeleton, present: Bool[np.ndarray, "frame slot"], **known: np.ndarray
-    ) -> "People":
+    ) -> "PoseTable":
         """From padded arrays, [frame, slot, ...]."""
         rows = {name: values[present] for name, values in known.items()}
         return cls.of(skeleton, np.nonzero(present)[0], **rows)
 
     @classmethod
-    def from_frames(cls, joints: Sequence[str], frames: Sequence[Frame]) -> "People":
+    def from_frames(cls, joints: Sequence[str], frames: Sequence[Frame]) -> "PoseTable":
         people = [person for frame in frames for person in frame.people]
         owner = owners([frame.people for frame in frames])
         return cls.of(
@@ -70,7 +70,7 @@ class People:
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["People"], frames: Sequence[int]) -> "People":
+    def joined(cls, parts: Sequence["PoseTable"], frames: Sequence[int]) -> "PoseTable":
         """One run after the other, which are `frames` long."""
         starts = np.cumsum([0, *frames[:-1]])
         frame = np.concatenate([p.frame + start for p, start in zip(parts, starts, strict=True)])
@@ -96,16 +96,16 @@ class People:
         slots[self.frame, self.places] = values
         return slots
 
-    def replace(self, **fields: Any) -> "People":
+    def replace(self, **fields: Any) -> "PoseTable":
         return dataclasses.replace(self, **fields)
 
-    def within(self, start: int, stop: int) -> "People":
+    def within(self, start: int, stop: int) -> "PoseTable":
         """The people of these frames, which then count from 0."""
         rows = slice(*np.searchsorted(self.frame, [start, stop]))
         arrays = {name: getattr(self, name)[rows] for name in FIELDS}
         return self.replace(**arrays | {"frame": self.frame[rows] - start})
 
-    def renamed(self, skeleton: Skeleton) -> "People":
+    def renamed(self, skeleton: Skeleton) -> "PoseTable":
         """In another order of joints."""
         if skeleton == self.skeleton:
             return self
@@ -117,7 +117,7 @@ class People:
         joints = {"joints_px": px + absent, "joints_mm": mm + absent}
         return self.replace(skeleton=skeleton, confidence=confidence, occluded=occluded, **joints)
 
-    def with_midpoints(self) -> "People":
+    def with_midpoints(self) -> "PoseTable":
         """With a pelvis between the hips and a thorax between the shoulders, if they lack one."""
         people = self
         for name, part in (("pelvis", "hip"), ("thorax", "shoulder")):
@@ -128,7 +128,7 @@ class People:
                     values[:, -1] = values[:, people.skeleton.indices(*pair)].mean(axis=1)
         return people
 
-    def enlarged(self, factors: Float[np.ndarray, " frame"]) -> "People":
+    def enlarged(self, factors: Float[np.ndarray, " frame"]) -> "PoseTable":
         """As they would be in images that are so many times as large."""
         by = factors[self.frame]
         # Integers are pixel centres. Written this way, a factor of 1 changes no bit.
@@ -139,7 +139,7 @@ class People:
             focal_px=self.focal_px * by,
         )
 
-    def in_unit(self, unit: str, origin: object) -> "People":
+    def in_unit(self, unit: str, origin: object) -> "PoseTable":
         """These people, if their size shows that `origin` gave 3D in `unit` and 2D in pixels."""
         low, high = _PLAUSIBLE_EXTENT_MM
         if len(tall := extents(self.joints_mm)) and not low < np.median(tall) < high:
@@ -150,13 +150,13 @@ class People:
         return self
 
 
-FIELDS = tuple(field.name for field in dataclasses.fields(People))[1:]
+FIELDS = tuple(field.name for field in dataclasses.fields(PoseTable))[1:]
 """The arrays."""
 _DEFAULTS = {"confidence": 1.0, "occluded": 0.0, "score": 1.0}
 
 
 def owners(by_frame: Sequence[Any]) -> Int[np.ndarray, " person"]:
-    """`People.frame`, from the people of each frame."""
+    """`PoseTable.frame`, from the people of each frame."""
     return np.repeat(np.arange(len(by_frame)), [len(people) for people in by_frame])
 
 

@@ -1,4 +1,4 @@
-"""The papers' own figures, which a report sets beside ours where the protocol is the same."""
+"""The papers' own metrics, which a report sets beside ours where the protocol is the same."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,12 +16,12 @@ ACTIONS = (
 
 class Published(NamedTuple):
     paper: str
-    figures: dict[str, dict[str, float]]
+    metrics: dict[str, dict[str, float]]
     """By the name of a tally, and then by row."""
 
 
-def _by_row(rows: Sequence[str], figures: str) -> dict[str, float]:
-    return dict(zip(rows, map(float, figures.split()), strict=True))
+def _by_row(rows: Sequence[str], metrics: str) -> dict[str, float]:
+    return dict(zip(rows, map(float, metrics.split()), strict=True))
 
 
 def _by_sequence(first_ten: str, others: str) -> dict[str, float]:
@@ -75,8 +75,8 @@ HUMAN80K = Published("MubyNet, Table 2", {"relative.mpjpe_mm": {WEIGHTED_MEAN: 5
 COCO = Published(
     "HG-RCNN, Tables 6 and 7",
     {
-        name: {ALL: figure}
-        for name, figure in _by_row(
+        name: {ALL: metric}
+        for name, metric in _by_row(
             [
                 *("ap", "ap50", "ap75", "ap_medium", "ap_large"),
                 *(f"box.ap{kind}" for kind in ("", "50", "75", "_small", "_medium", "_large")),

@@ -9,37 +9,37 @@ from jaxtyping import Float
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation.benchmarks import Benchmark
-from mp3d_jax.evaluation.people import People
+from mp3d_jax.evaluation.benchmarks.protocols import Protocol
+from mp3d_jax.evaluation.benchmarks.published import ALL, PLAIN_MEAN, WEIGHTED_MEAN, Published
+from mp3d_jax.evaluation.pose_table import PoseTable
 from mp3d_jax.evaluation.processes import find_together
-from mp3d_jax.evaluation.protocols import Protocol
-from mp3d_jax.evaluation.published import ALL, PLAIN_MEAN, WEIGHTED_MEAN, Published
 from mp3d_jax.evaluation.scoring import Scores, score
-from mp3d_jax.evaluation.sources import Source
+from mp3d_jax.evaluation.sources.core import Source
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Report:
     benchmark: Benchmark
     source: Source
-    true: People
-    found: People
+    true: PoseTable
+    found: PoseTable
     """Both over all frames, clip after clip."""
     scores: Scores
     poses: dict[str, int]
     """How many people are labelled in each row's frames."""
-    figures: dict[str, dict[str, Any]]
+    metrics: dict[str, dict[str, Any]]
     """By the name of a tally, then by row or mean. NaN where there was nothing to count."""
 
     @property
     def published(self) -> Published | None:
-        """The paper's figures for these rows. Its means are kept only if no row is missing."""
+        """The paper's metrics for these rows. Its means are kept only if no row is missing."""
         if (paper := self.benchmark.published) is None or self.source.from_labels:
             return None
-        figures = {}
-        for name, theirs in paper.figures.items():
+        metrics = {}
+        for name, theirs in paper.metrics.items():
             whole = set(theirs) - {PLAIN_MEAN, WEIGHTED_MEAN} <= set(self.poses)
-            figures[name] = {row: x for row, x in theirs.items() if whole or row in self.poses}
-        return Published(paper.paper, figures)
+            metrics[name] = {row: x for row, x in theirs.items() if whole or row in self.poses}
+        return Published(paper.paper, metrics)
 
     @property
     def caption(self) -> str:
@@ -48,10 +48,10 @@ class Report:
         return f"{self.benchmark.protocol.name}. Data: {data}. Predictions: {self.source.name}."
 
     def as_json(self) -> dict[str, Any]:
-        """A figure is a list with a value for each row, or one value if there are no rows."""
+        """A metric is a list with a value for each row, or one value if there are no rows."""
         rows, protocol = list(self.poses), self.benchmark.protocol
         flat: dict[str, Any] = {}
-        for name, by_row in self.figures.items():
+        for name, by_row in self.metrics.items():
             if name.startswith("curves."):
                 flat[name] = by_row.get(PLAIN_MEAN, by_row[rows[0]])
             elif rows == [ALL]:
@@ -83,7 +83,7 @@ class Report:
 def evaluate(benchmark: Benchmark, source: Source, **padding: int) -> Report:
     """All processes must call this together, and all get the whole report.
 
-    `padding` may set the `batch_size` and `fewest_slots` of the scoring, which change no figure.
+    `padding` may set the `batch_size` and `fewest_slots` of the scoring, which change no metric.
     """
 
     def find(clips: Any) -> Any:
@@ -91,22 +91,22 @@ def evaluate(benchmark: Benchmark, source: Source, **padding: int) -> Report:
 
     clips = benchmark.clips
     lengths = [len(clip) for clip in clips]
-    found = People.joined(find_together(find, clips), lengths)
-    true = People.joined([clip.people for clip in clips], lengths)
+    found = PoseTable.joined(find_together(find, clips), lengths)
+    true = PoseTable.joined([clip.people for clip in clips], lengths)
     of_frame = np.concatenate([np.broadcast_to(clip.rows, len(clip)) for clip in clips]).tolist()
     seen = dict.fromkeys(of_frame)
     index = {name: i for i, name in enumerate(n for n in benchmark.order or seen if n in seen)}
     rows = np.array([index[name] for name in of_frame])
     scores = score(benchmark.protocol, true, found, rows, **padding)
     poses = dict(zip(index, np.bincount(rows[true.frame], None, len(index)).tolist(), strict=True))
-    figures = {name: _by_row(x, scores.counts[name], poses) for name, x in scores.totals.items()}
+    metrics = {name: _by_row(x, scores.counts[name], poses) for name, x in scores.totals.items()}
     if benchmark.overall:
-        overall = benchmark.overall(found, {name: x[ALL] for name, x in figures.items()})
-        figures = {name: {ALL: x} for name, x in overall.items()} | figures
-    return Report(benchmark, source, true, found, scores, poses, figures)
+        overall = benchmark.overall(found, {name: x[ALL] for name, x in metrics.items()})
+        metrics = {name: {ALL: x} for name, x in overall.items()} | metrics
+    return Report(benchmark, source, true, found, scores, poses, metrics)
 
 
-def _fitted(people: People, protocol: Protocol, source: Source) -> People:
+def _fitted(people: PoseTable, protocol: Protocol, source: Source) -> PoseTable:
     """In the protocol's joints, if it can score them."""
     people = people.with_midpoints()
     for axes, joints in ((2, people.joints_px), (3, people.joints_mm)):
@@ -128,10 +128,10 @@ def _by_row(
 ) -> dict[str, Any]:
     counted = counts.reshape(len(counts), -1)[:, 0] > 0
     values = totals / np.where(counts > 0, counts, math.nan)
-    figures = dict(zip(poses, values, strict=True))
+    metrics = dict(zip(poses, values, strict=True))
     if list(poses) != [ALL]:
         # A row with nothing to count is passed over. One that is NaN for another reason is not.
         for name, weights in ((PLAIN_MEAN, counted), (WEIGHTED_MEAN, counted * [*poses.values()])):
             used = weights > 0
-            figures[name] = np.average(values[used], 0, weights[used]) if any(used) else values[0]
-    return figures
+            metrics[name] = np.average(values[used], 0, weights[used]) if any(used) else values[0]
+    return metrics

@@ -9,8 +9,8 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from mp3d_jax.evaluation.clips import Clip, frame_name
-from mp3d_jax.evaluation.people import People, owners
-from mp3d_jax.evaluation.sources import Source
+from mp3d_jax.evaluation.pose_table import PoseTable, owners
+from mp3d_jax.evaluation.sources.core import Source
 from mp3d_jax.geometry.skeletons import MP3D
 from mp3d_jax.io.annotations.keypoints import read_keypoints
 from mp3d_jax.io.files import file_error
@@ -26,10 +26,10 @@ def from_poses(path: Path, *, unsmoothed: bool = False) -> Source:
     names = [frame_name(f.source, f.index) if is_video(f.source) else f.source for f in frames]
     sizes_px = [(frame.camera.width, frame.camera.height) for frame in frames]
     # All at once, since a short clip with one tiny person would pass for a wrong unit.
-    People.from_frames(scene.joints, frames).in_unit("metres", path)
+    PoseTable.from_frames(scene.joints, frames).in_unit("metres", path)
 
-    def people(chosen: Sequence[int]) -> People:
-        return People.from_frames(scene.joints, [frames[i] for i in chosen])
+    def people(chosen: Sequence[int]) -> PoseTable:
+        return PoseTable.from_frames(scene.joints, [frames[i] for i in chosen])
 
     return _by_name(path, names, sizes_px, people)
 
@@ -46,12 +46,12 @@ def from_keypoints(path: Path) -> Source:
     """The file that `mp3d lift` takes."""
     images = read_keypoints(path, MP3D)
 
-    def people(chosen: Sequence[int]) -> People:
+    def people(chosen: Sequence[int]) -> PoseTable:
         xy_px, confidence, scores, boxes = (
             np.concatenate([getattr(images[i], name) for i in chosen])
             for name in ("xy_px", "confidence", "scores", "boxes_xyxy_px")
         )
-        return People.of(
+        return PoseTable.of(
             MP3D,
             owners([images[i].scores for i in chosen]),
             joints_px=np.where(confidence[..., None] > 0, xy_px, np.nan),
@@ -68,7 +68,7 @@ def _by_name(
     path: Path,
     names: Sequence[str],
     sizes_px: Sequence[tuple[int, int]],
-    people: Callable[[Sequence[int]], People],
+    people: Callable[[Sequence[int]], PoseTable],
 ) -> Source:
     """A name fits a labelled frame if it ends with that frame's path, whatever the extension."""
     stored = [_parts(name) for name in names]
@@ -87,7 +87,7 @@ def _by_name(
             raise file_error(path, f"has {both}, which both pass for {name}. Remove one.")
         return fitting
 
-    def find(clips: Sequence[Clip]) -> Iterator[People]:
+    def find(clips: Sequence[Clip]) -> Iterator[PoseTable]:
         fits = {name: candidates(name) for clip in clips for name in clip.frame_names}
         if missing := [name for name, fitting in fits.items() if not fitting]:
             raise file_error(

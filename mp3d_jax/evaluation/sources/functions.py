@@ -10,8 +10,8 @@ from jaxtyping import ArrayLike
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation.clips import Clip
-from mp3d_jax.evaluation.people import People, is_someone
-from mp3d_jax.evaluation.sources import Source, from_2d, from_images, with_camera
+from mp3d_jax.evaluation.pose_table import PoseTable, is_someone
+from mp3d_jax.evaluation.sources.core import Source, from_2d, from_images, with_camera
 from mp3d_jax.geometry.skeletons import Skeleton
 
 
@@ -67,7 +67,7 @@ def from_function(
             cameras = np.array([*map(clip.camera, reductions)], "f4") if known_intrinsics else None
             yield Batch(sizes, cameras, canvas), count
 
-    def find(clip: Clip, images: Iterator[np.ndarray]) -> People:
+    def find(clip: Clip, images: Iterator[np.ndarray]) -> PoseTable:
         return _run(function, name, _skeleton(joints, clip), batches(clip, images))
 
     return from_images(with_camera(name, known_intrinsics), folder, find, max(batch_size, 16))
@@ -84,7 +84,7 @@ def lifted_by_function(
 ) -> Source:
     """A function of the 2D joints of `source`. It answers in the slots that it was given."""
 
-    def batches(clip: Clip, people: People) -> Iterator[tuple[Batch, int]]:
+    def batches(clip: Clip, people: PoseTable) -> Iterator[tuple[Batch, int]]:
         columns = np.nan_to_num(people.joints_px), people.confidence, people.box_xyxy_px
         padded = [people.padded(x, (len(clip), people.slots)) for x in columns]
         cameras = np.array([clip.camera()] * batch_size, "f4") if known_intrinsics else None
@@ -94,7 +94,7 @@ def lifted_by_function(
             batch = Batch(sizes, cameras, None, *(x[frames] for x in padded))
             yield batch, min(batch_size, len(clip) - start)
 
-    def lift(clip: Clip, people: People) -> People:
+    def lift(clip: Clip, people: PoseTable) -> PoseTable:
         people = people.renamed(_skeleton(joints, clip))
         return _run(function, name, people.skeleton, batches(clip, people))
 
@@ -107,15 +107,15 @@ def _skeleton(joints: Sequence[str], clip: Clip) -> Skeleton:
 
 def _run(
     function: Function, name: str, skeleton: Skeleton, batches: Iterator[tuple[Batch, int]]
-) -> People:
+) -> PoseTable:
     parts = []
     for batch, count in batches:
         people = _people(function(batch), batch, skeleton, name)
         parts.append((people.within(0, count), count))
-    return People.joined(*zip(*parts, strict=True)).in_unit("metres", name)
+    return PoseTable.joined(*zip(*parts, strict=True)).in_unit("metres", name)
 
 
-def _people(result: Any, batch: Batch, skeleton: Skeleton, name: str) -> People:
+def _people(result: Any, batch: Batch, skeleton: Skeleton, name: str) -> PoseTable:
     keys = set(result) if isinstance(result, Mapping) else set()
     if keys - set(_FIELDS) or not keys & {"joints_image", "joints_camera"}:
         raise Mp3dError(
@@ -141,4 +141,4 @@ def _people(result: Any, batch: Batch, skeleton: Skeleton, name: str) -> People:
     if "focal_px" in known:
         known["focal_px"] = np.repeat(known["focal_px"][:, None], people, axis=1)
     joints = known["joints_mm" if "joints_mm" in known else "joints_px"]
-    return People.from_slots(skeleton, is_someone(joints) & (known.get("score", 1) > 0), **known)
+    return PoseTable.from_slots(skeleton, is_someone(joints) & (known.get("score", 1) > 0), **known)

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from mp3d_jax.evaluation.clips import Clip
-from mp3d_jax.evaluation.people import corners
-from mp3d_jax.evaluation.report import Report
-from mp3d_jax.evaluation.tables import printable
+from mp3d_jax.evaluation.pose_table import corners
+from mp3d_jax.evaluation.reports.report import Report
+from mp3d_jax.evaluation.reports.tables import printable
 from mp3d_jax.geometry.skeletons import Skeleton
 
 _ROWS, _COLUMNS = {"Best": 0.0, "Median": 0.5, "Worst": 1.0}, 4

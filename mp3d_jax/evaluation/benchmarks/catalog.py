@@ -21,13 +21,14 @@ from mp3d_jax.datasets.mpii import read_people
 from mp3d_jax.datasets.mupots import SEQUENCES, fitted_intrinsics, read_sequence
 from mp3d_jax.datasets.published import parsing
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.evaluation import field_files, protocols, published
+from mp3d_jax.evaluation.benchmarks import protocols, published
+from mp3d_jax.evaluation.benchmarks.coco_ap import average_precisions, from_results, labelled_people
+from mp3d_jax.evaluation.benchmarks.protocols import Protocol
+from mp3d_jax.evaluation.benchmarks.published import ACTIONS, Published
 from mp3d_jax.evaluation.clips import Clip, Decoder, photo_clips
-from mp3d_jax.evaluation.coco import average_precisions, from_results, labelled_people
-from mp3d_jax.evaluation.people import People, owners
-from mp3d_jax.evaluation.protocols import Protocol
-from mp3d_jax.evaluation.published import ACTIONS, Published
-from mp3d_jax.evaluation.sources import Source
+from mp3d_jax.evaluation.pose_table import PoseTable, owners
+from mp3d_jax.evaluation.sources import prediction_files
+from mp3d_jax.evaluation.sources.core import Source
 from mp3d_jax.geometry.skeletons import H36M, MPII, MUPOTS, PANOPTIC, Skeleton
 from mp3d_jax.io.files import file_error
 
@@ -41,13 +42,13 @@ class Benchmark:
     protocol: Protocol
     data: Path
     clips: Sequence[Clip]
-    read: Callable[[Path], Source] = field_files.from_arrays
+    read: Callable[[Path], Source] = prediction_files.from_arrays
     """For the prediction files that its field has."""
     published: Published | None = None
     order: Sequence[str] = ()
     """Of the rows, if not that of the clips."""
-    overall: Callable[[People, Mapping[str, Any]], dict[str, float]] | None = None
-    """Figures that are no mean over frames, from all predictions and the other figures."""
+    overall: Callable[[PoseTable, Mapping[str, Any]], dict[str, float]] | None = None
+    """Metrics that are no mean over frames, from all predictions and the other metrics."""
 
     def __post_init__(self) -> None:
         if not any(len(clip.people) for clip in self.clips):
@@ -65,32 +66,32 @@ def mupots(folder: Path, sequences: Sequence[str] = SEQUENCES, setting: int = 1)
         xy_px = labels.joints_px.copy()
         xy_px[:, :, MUPOTS.indices("spine")] = np.nan  # Wrong in three sequences.
         joints = {"joints_px": xy_px, "joints_mm": labels.universal_mm}
-        people = People.from_slots(MUPOTS, labels.valid, occluded=labels.occluded, **joints)
+        people = PoseTable.from_slots(MUPOTS, labels.valid, occluded=labels.occluded, **joints)
         numbers = np.arange(len(labels.valid))
         files = [f"{name}/img_{number:06d}.jpg" for number in numbers]
         return _clip(name, numbers, files, name, labels.size_px, people, labels.intrinsics())
 
     clips = [clip(name) for name in _choose("sequences", sequences, SEQUENCES)]
     rules, paper = protocols.MUPOTS_SETTINGS[setting], published.MUPOTS_SETTINGS[setting]
-    return Benchmark(rules, folder, clips, field_files.from_mupots_files, paper)
+    return Benchmark(rules, folder, clips, prediction_files.from_mupots_files, paper)
 
 
 def human36m(folder: Path, subjects: Sequence[int] = (9, 11), stride: int = 5) -> Benchmark:
     reader, clips = Human36m("", tuple(subjects), stride), []
-    for take in reader.takes(folder):
-        action = re.split(r"[/ .]", take.name)[1]
-        people = _alone(H36M, take.joints_px, 1000 * take.joints_camera_m)
+    for shot in reader.takes(folder):
+        action = re.split(r"[/ .]", shot.name)[1]
+        people = _alone(H36M, shot.joints_px, 1000 * shot.joints_camera_m)
         files, row = (
-            [take.video.relative_to(folder).as_posix()],
+            [shot.video.relative_to(folder).as_posix()],
             _TRAINING_NAMES.get(action, action),
         )
-        camera = take.size_px, people, take.intrinsics_px, _video(take.size_px)
-        clips.append(_clip(take.name, take.numbers, files, row, *camera))
+        camera = shot.size_px, people, shot.intrinsics_px, _video(shot.size_px)
+        clips.append(_clip(shot.name, shot.numbers, files, row, *camera))
 
     def read(path: Path) -> Source:
         if path.suffix.lower() == ".json":
-            return field_files.from_moon_file(path, folder, reader)
-        return field_files.from_arrays(path)
+            return prediction_files.from_moon_file(path, folder, reader)
+        return prediction_files.from_arrays(path)
 
     variant = f"subjects {' '.join(map(str, subjects))}, one frame in {stride}"
     paper = published.HUMAN36M if (set(subjects), stride) == ({9, 11}, 5) else None
@@ -156,7 +157,7 @@ def _in_dome(
     kept = (inside.sum(axis=1) >= FEWEST_JOINTS) & ~np.isnan(xyz_m[:, 2, 0])  # 2 is the pelvis.
     xy_px[~inside] = np.nan
     joints = {"joints_px": xy_px[kept], "joints_mm": 1000 * xyz_m[kept]}
-    people = People.of(PANOPTIC, owners(world_m)[kept], **joints)
+    people = PoseTable.of(PANOPTIC, owners(world_m)[kept], **joints)
     numbers = np.array([bodies.number for bodies in frames])
     files, decode = [f"{sequence}/hdVideos/hd_{name}.mp4"], _video(camera.size_px)
     extracted = (folder / sequence / "hdImgs" / name).is_dir()
@@ -192,16 +193,16 @@ def mpii(annotations: Path) -> Benchmark:
             xy_px = np.moveaxis(stored["pos_gt_src"], -1, 0).astype(float) - 1
             labelled = stored["jnt_missing"].T == 0
     xy_px = np.where(labelled[..., None], xy_px, np.nan)
-    people = People.of(MPII, range(len(images)), joints_px=xy_px, size_px=head_px)
+    people = PoseTable.of(MPII, range(len(images)), joints_px=xy_px, size_px=head_px)
 
-    def by_part(_: People, figures: Mapping[str, Any]) -> dict[str, float]:
+    def by_part(_: PoseTable, metrics: Mapping[str, Any]) -> dict[str, float]:
         return {
-            part: float(np.mean([figures[f"joints.{joint}"] for joint in joints]))
+            part: float(np.mean([metrics[f"joints.{joint}"] for joint in joints]))
             for part, joints in protocols.MPII_PARTS.items()
         }
 
     clips = photo_clips(images, np.full((len(images), 2), np.nan), people)
-    read = functools.partial(field_files.from_mpii_file, count=len(images))
+    read = functools.partial(prediction_files.from_mpii_file, count=len(images))
     return Benchmark(protocols.MPII, annotations, clips, read, overall=by_part)
 
 
@@ -211,7 +212,7 @@ def _clip(
     files: Sequence[str],
     rows: str | Sequence[str],
     size_px: Any,
-    people: People,
+    people: PoseTable,
     intrinsics: Any,
     decode: Decoder | None = None,
 ) -> Clip:
@@ -222,8 +223,8 @@ def _clip(
     return Clip(name, *frames, people, intrinsics, decode)
 
 
-def _alone(skeleton: Skeleton, xy_px: np.ndarray, xyz_mm: np.ndarray) -> People:
-    return People.of(skeleton, range(len(xyz_mm)), joints_px=xy_px, joints_mm=xyz_mm)
+def _alone(skeleton: Skeleton, xy_px: np.ndarray, xyz_mm: np.ndarray) -> PoseTable:
+    return PoseTable.of(skeleton, range(len(xyz_mm)), joints_px=xy_px, joints_mm=xyz_mm)
 
 
 def _video(size_px: tuple[int, int]) -> Decoder:
