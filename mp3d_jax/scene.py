@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 FocalSource = Literal["given", "exif", "estimated", "assumed"]
+HeightSource = Literal["given", "estimated", "assumed"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Camera:
     """Standard deviation of the focal length, in pixels."""
     distortion: tuple[float, ...] = dataclasses.field(default=(), kw_only=True)
     """OpenCV's k1, k2, p1, p2, k3 and so on, from a calibration. Empty for a pinhole."""
+    up: tuple[float, float, float] | None = dataclasses.field(default=None, kw_only=True)
+    """The unit vector against gravity, in the camera's frame."""
+    up_sd: float | None = dataclasses.field(default=None, kw_only=True)
+    """Standard deviation of the direction of `up`, in radians."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,13 +91,15 @@ class Person:
     """x0, y0, x1, y1 in pixels."""
     joints_image: Float[np.ndarray, "joint 2"]
     joints_camera: Float[np.ndarray, "joint 3"]
-    """Metres; x right, y down, z forward."""
+    """Metres; x right, y down, z forward. NaN for a joint that the lifter lacks."""
     confidence: Float[np.ndarray, " joint"]
     """0 for a joint that was inferred, not seen."""
     depth_sd: float
     """Standard deviation of the person's depth, in metres."""
     height: float | None = dataclasses.field(default=None, kw_only=True)
     """The standing height in metres that they were given, the same through a shot."""
+    height_source: HeightSource | None = dataclasses.field(default=None, kw_only=True)
+    """Whether `height` is the user's, was estimated from the scene, or is an adult's mean."""
     joints_detected: Float[np.ndarray, "joint 2"] | None = dataclasses.field(
         default=None, kw_only=True
     )
@@ -105,12 +112,16 @@ class Person:
 class Frame:
     source: str
     index: int
-    """Position in its shot; 0 for a photo on its own."""
+    """Position in its video or sequence, counting on through cuts; 0 for a photo on its own."""
     time: float | None
     camera: Camera
     people: tuple[Person, ...]
     pixels: UInt8[np.ndarray, "height width 3"] | None = dataclasses.field(default=None, repr=False)
     """Kept only for an image that was passed as an array, since no file could give it again."""
+    shot: int = dataclasses.field(default=0, kw_only=True)
+    """A count from 0 in each video, which rises at every cut."""
+    rotate: int = dataclasses.field(default=0, kw_only=True)
+    """Degrees by which the source's image was turned clockwise. Pixels are the turned image's."""
     floor: Floor | None = dataclasses.field(default=None, kw_only=True)
     """None where nobody was seen to stand on one."""
     still: bool = dataclasses.field(default=False, kw_only=True)
@@ -125,6 +136,8 @@ class Frame:
 class Scene:
     joints: tuple[str, ...]
     frames: tuple[Frame, ...]
+    partial: bool = dataclasses.field(default=False, kw_only=True)
+    """The run was stopped before the end of its inputs."""
 
     def save(self, folder: str | os.PathLike[str], *, pictures: bool = True) -> None:
         """Write `poses.json`, any bodies, and the pictures into `folder`."""

@@ -45,6 +45,10 @@ class Options:
         tyro.conf.arg(metavar="[ID=]METRES", help_behavior_hint="(repeatable)"),
     ] = ()
     """Everyone's height, as in 1.75, or one person's, as in 2=1.1."""
+    camera_height: Annotated[float | None, tyro.conf.arg(metavar="METRES")] = None
+    """How high the camera is above the floor, if you know."""
+    tilt: Annotated[float | None, tyro.conf.arg(metavar="DEGREES")] = None
+    """How far the camera looks down, if you know. Looking up is negative."""
     mesh: bool = False
     """Fit a body to everyone, draw it, and write it to meshes/."""
     body: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
@@ -66,6 +70,8 @@ class Options:
             "smooth": _number(self.smooth),
             "capture_fps": self.capture_fps,
             "height": _heights(self.height),
+            "camera_height": self.camera_height,
+            "tilt": self.tilt,
             "mesh": self.body or self.mesh,
         }
         return settings if self.min_score is None else settings | {"min_score": self.min_score}

@@ -117,7 +117,7 @@ def _only(scene: Scene, ids: Sequence[int]) -> Scene:
         dataclasses.replace(frame, people=tuple(p for p in frame.people if p.id in ids))
         for frame in scene.frames
     )
-    return Scene(scene.joints, tuple(frames))
+    return dataclasses.replace(scene, frames=tuple(frames))
 
 
 def _sources(scene: Scene) -> set[str]:

@@ -10,16 +10,17 @@ import numpy as np
 
 from mp3d_jax.geometry.distortion import COEFFICIENT_COUNTS
 from mp3d_jax.io.files import file_error, read_json, replacing
-from mp3d_jax.scene import Camera, Floor, FocalSource, Frame, Person, Scene
+from mp3d_jax.scene import Camera, Floor, FocalSource, Frame, HeightSource, Person, Scene
 
 FORMAT = "mp3d-scene"
 VERSION = 1
 _ROUNDING_PX = 0.005
 _LARGEST = 2**53
+_NO_POINT = [None] * 3
 
 
 def write_scene(scene: Scene, path: str | os.PathLike[str]) -> None:
-    header = {
+    header: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "units": "m",
@@ -27,11 +28,18 @@ def write_scene(scene: Scene, path: str | os.PathLike[str]) -> None:
         "origin": "the camera's centre",
         "joints": scene.joints,
     }
+    if scene.partial:
+        header["partial"] = True
     with replacing(Path(path)) as partial, partial.open("w", encoding="ascii") as file:
         file.write("{" + _members(header, "\n ") + ',\n "frames": [')
         for i, frame in enumerate(scene.frames):
             file.write((",\n  " if i else "\n  ") + _frame_text(frame))
         file.write("]}\n")
+
+
+def frame_line(frame: Frame) -> str:
+    """A frame's JSON as in `poses.json`, on one line and with no line end."""
+    return json.dumps(json.loads(_frame_text(frame)), separators=(",", ":"))
 
 
 def read_scene(path: str | os.PathLike[str]) -> Scene:
@@ -52,7 +60,8 @@ def parse_scene(document: Any, path: str | os.PathLike[str]) -> Scene:
         joints = tuple(document["joints"])
         if not joints or len({name for name in joints if isinstance(name, str)}) < len(joints):
             raise ValueError("the joints need a name each")
-        return Scene(joints, tuple(_frame(frame, len(joints)) for frame in document["frames"]))
+        frames = tuple(_frame(frame, len(joints)) for frame in document["frames"])
+        return Scene(joints, frames, partial=document.get("partial") is True)
     except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
         cause = f"no field {error}" if isinstance(error, KeyError) else error
         raise file_error(path, f"is damaged ({cause}). Write it again with mp3d.") from error
@@ -62,13 +71,15 @@ def _frame_text(frame: Frame) -> str:
     camera = {
         name: value if isinstance(value, str) else _rounded(value, 6)
         for name, value in vars(frame.camera).items()
-        if name != "distortion"
+        if name != "distortion" and value is not None
     }
     if frame.camera.distortion:  # Unrounded, since a rational model's terms nearly cancel.
         camera["distortion"] = list(map(float, frame.camera.distortion))
     camera.update(width=int(frame.camera.width), height=int(frame.camera.height))
     place = {"source": frame.source, "index": int(frame.index), "time": _rounded(frame.time, 6)}
-    place["still"] = bool(frame.still)
+    place.update(shot=int(frame.shot), still=bool(frame.still))
+    if frame.rotate:
+        place["rotate"] = int(frame.rotate)
     if frame.slow_motion != 1:
         place["slow_motion"] = float(frame.slow_motion)
     if (image_id := frame.image_id) is not None:
@@ -84,17 +95,20 @@ def _frame_text(frame: Frame) -> str:
 def _person_text(person: Person, camera: Camera) -> str:
     # Rounding must not turn a joint that was seen into an inferred one.
     confidence = np.where(person.confidence > 0, np.maximum(person.confidence, 1e-4), 0)
+    joints_m = _rounded(person.joints_camera, _metre_decimals(person, camera))
     fields = {
         "id": int(person.id),
         "score": _rounded(person.score, 6),
         "box": _rounded(person.box, 3),
         "joints_image": _rounded(person.joints_image, 3),
-        "joints_camera": _rounded(person.joints_camera, _metre_decimals(person, camera)),
+        "joints_camera": [None if row == _NO_POINT else row for row in joints_m],
         "confidence": _rounded(confidence, 4),
         "depth_sd": _rounded(person.depth_sd, 6),
     }
     if person.height is not None:
         fields["height"] = _rounded(person.height, 4)
+    if person.height_source is not None:
+        fields["height_source"] = person.height_source
     if person.joints_detected is not None:
         fields["joints_detected"] = _rounded(person.joints_detected, 3)
     return "\n    {" + _members(fields, "\n     ") + "}"
@@ -131,9 +145,13 @@ def _frame(fields: dict[str, Any], joints: int) -> Frame:
     image_id, slow_motion = fields.get("image_id"), float(fields.get("slow_motion", 1))
     if not 0 < slow_motion < np.inf:
         raise ValueError(f"slow_motion is {slow_motion}")
+    if (rotate := fields.get("rotate", 0)) not in (0, 90, 180, 270):
+        raise ValueError(f"rotate is {rotate!r}")
     return Frame(
         source=str(fields["source"]),
         index=_whole(fields, "index"),
+        shot=_whole({"shot": 0} | fields, "shot"),
+        rotate=int(rotate),
         time=None if fields["time"] is None else float(fields["time"]),
         slow_motion=slow_motion,
         still=fields.get("still") is True,
@@ -147,6 +165,8 @@ def _frame(fields: dict[str, Any], joints: int) -> Frame:
             cx=cx,
             cy=cy,
             focal_sd=_float(camera["focal_sd"]),
+            up=None if camera.get("up") is None else _up(camera),
+            up_sd=None if camera.get("up_sd") is None else float(camera["up_sd"]),
         ),
         people=tuple(_person(person, joints) for person in fields["people"]),
         floor=None if fields.get("floor") is None else _floor(fields["floor"]),
@@ -161,25 +181,35 @@ def _distortion(values: Any) -> tuple[float, ...]:
     return coefficients
 
 
+def _up(fields: dict[str, Any]) -> tuple[float, float, float]:
+    x, y, z = up = tuple(map(_float, fields["up"]))
+    if not np.isfinite(up).all():
+        raise ValueError(f"up is {up}")
+    return x, y, z
+
+
 def _floor(fields: dict[str, Any]) -> Floor:
-    x, y, z, height = numbers = [*map(_float, fields["up"]), _float(fields["camera_height"])]
-    if not np.isfinite(numbers).all():
-        raise ValueError("a floor has a number that is not finite")
-    return Floor((x, y, z), height)
+    if not math.isfinite(height := _float(fields["camera_height"])):
+        raise ValueError(f"a floor has the camera_height {height}")
+    return Floor(_up(fields), height)
 
 
 def _person(fields: dict[str, Any], joints: int) -> Person:
-    detected = fields.get("joints_detected")
+    detected, height_source = fields.get("joints_detected"), fields.get("height_source")
+    if height_source not in (None, *get_args(HeightSource)):
+        raise ValueError(f"height_source is {height_source!r}")
+    joints_m = [_NO_POINT if row is None else row for row in fields["joints_camera"]]
     return Person(
         id=_whole(fields, "id", -_LARGEST),
         score=_float(fields["score"]),
         box=np.array(fields["box"], float).reshape(4),
         joints_image=np.array(fields["joints_image"], float).reshape(joints, 2),
         joints_detected=None if detected is None else np.array(detected, float).reshape(joints, 2),
-        joints_camera=np.array(fields["joints_camera"], float).reshape(joints, 3),
+        joints_camera=np.array(joints_m, float).reshape(joints, 3),
         confidence=np.array(fields["confidence"], float).reshape(joints),
         depth_sd=_float(fields["depth_sd"]),
         height=None if fields.get("height") is None else float(fields["height"]),
+        height_source=height_source,
     )
 
 

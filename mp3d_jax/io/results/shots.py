@@ -1,9 +1,10 @@
 """A scene's frames, grouped by the camera that took them."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from mp3d_jax.io.media.video import is_video
-from mp3d_jax.scene import Frame
+from mp3d_jax.scene import Camera, Frame
 
 
 def from_video(frame: Frame) -> bool:
@@ -23,4 +24,10 @@ def shots_of(frames: Sequence[Frame]) -> list[list[Frame]]:
 def _follows(frame: Frame, previous: Frame) -> bool:
     either_is_video = from_video(frame) or from_video(previous)
     same_file = frame.source == previous.source or not either_is_video
-    return same_file and frame.index > previous.index and frame.camera == previous.camera
+    later = frame.shot == previous.shot and frame.index > previous.index
+    return same_file and later and _lens(frame.camera) == _lens(previous.camera)
+
+
+def _lens(camera: Camera) -> Camera:
+    """A camera may tilt during a shot."""
+    return dataclasses.replace(camera, up=None, up_sd=None)

@@ -6,8 +6,9 @@ import pytest
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import MP3D
-from mp3d_jax.io.results.poses_json import read_scene, write_scene
-from mp3d_jax.scene import Floor, Scene
+from mp3d_jax.io.results.poses_json import frame_line, read_scene, write_scene
+from mp3d_jax.io.results.shots import shots_of
+from mp3d_jax.scene import Camera, Floor, Frame, Person, Scene
 
 
 @pytest.mark.parametrize(
@@ -82,3 +83,32 @@ def test_other_files_are_refused(tmp_path, change, message):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(Mp3dError, match=message):
         read_scene(path)
+
+
+def test_optional_fields_survive_a_file_and_a_line(tmp_path):
+    camera = Camera(64, 48, 50, 50, 31.5, 23.5, "estimated", 5, up=(0, -0.6, -0.8), up_sd=0.05)
+    joints_m = np.array([[0, 0, 3], [np.nan] * 3])
+    person = Person(
+        0, 1, np.ones(4), np.ones((2, 2)), joints_m, np.ones(2), 0.1, height_source="assumed"
+    )
+    frame = Frame("a\n.mp4", 7, 0.2, camera, (person,), shot=2, rotate=90)
+    write_scene(Scene(("pelvis", "tail"), (frame,), partial=True), path := tmp_path / "poses.json")
+
+    [stored] = json.loads(path.read_text())["frames"]
+    assert stored["people"][0]["joints_camera"] == [[0, 0, 3], None]
+    assert "\n" not in frame_line(frame) and json.loads(frame_line(frame)) == stored
+    scene = read_scene(path)
+    [read] = scene.frames
+    assert (scene.partial, read.shot, read.rotate, read.camera) == (True, 2, 90, camera)
+    assert read.people[0].height_source == "assumed"
+    np.testing.assert_array_equal(read.people[0].joints_camera, joints_m)
+
+
+def test_a_cut_starts_a_shot_and_a_tilt_does_not():
+    def frame(index, shot):
+        up = (0, -np.cos(index / 10), -np.sin(index / 10))
+        camera = Camera(64, 48, 50, 50, 31.5, 23.5, "given", 0, up=up, up_sd=index)
+        return Frame("a.mp4", index, index / 30, camera, (), shot=shot)
+
+    shots = shots_of([frame(*pair) for pair in enumerate([0, 0, 1, 1, 1])])
+    assert [len(shot) for shot in shots] == [2, 3]
