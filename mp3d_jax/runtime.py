@@ -1,28 +1,47 @@
 """Choices that depend on the machine: the precision, the allocator, the compilation cache."""
 
+import contextlib
 import ctypes
 import os
 import platform
 import sys
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src.compilation_cache import decompress_executable
 
 from mp3d_jax.errors import Mp3dError
 
 _CPU_INFO = Path("/proc/cpuinfo")
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_precisions: list[str] = []
 
 
 def compute_dtype() -> np.dtype:
-    """bfloat16 where the default device has it natively, else float32. MP3D_DTYPE overrides."""
-    name = os.environ.get("MP3D_DTYPE") or ("bfloat16" if _has_bfloat16() else "float32")
+    """That of `precision`, else of MP3D_DTYPE, else bfloat16 where the device has it natively."""
+    name = _precisions[-1] if _precisions else os.environ.get("MP3D_DTYPE")
+    name = name or ("bfloat16" if _has_bfloat16() else "float32")
     if name not in ("bfloat16", "float32"):
         raise Mp3dError(f"MP3D_DTYPE is {name!r}: set it to bfloat16 or float32, or unset it")
     return jnp.dtype(name)
+
+
+@contextlib.contextmanager
+def precision(name: str) -> Iterator[None]:
+    """Within it, `compute_dtype` gives "float32" or "bfloat16", on every thread."""
+    _precisions.append(name)
+    try:
+        yield
+    finally:
+        _precisions.pop()
+
+
+def cpu_count() -> int:
+    """The cores that this process may use, which under a scheduler are not all the machine's."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def enable_compilation_cache(*, small_programs: bool = True) -> None:
@@ -38,7 +57,7 @@ def enable_compilation_cache(*, small_programs: bool = True) -> None:
     try:
         folder = _user_cache_folder() / "mp3d_jax" / "xla"
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        _remove_damaged_programs(folder)
     except (OSError, RuntimeError):  # RuntimeError: the user has no home folder.
         return
     jax.config.update("jax_compilation_cache_dir", str(folder))
@@ -53,11 +72,24 @@ def keep_freed_memory() -> None:
     This holds for the whole process, so only our own commands call it, before anything else.
     """
     # With many cores, threads would queue for the one arena that this needs.
-    if platform.libc_ver()[0] == "glibc" and (os.cpu_count() or 1) <= 8:
+    if platform.libc_ver()[0] == "glibc" and cpu_count() <= 8:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def _remove_damaged_programs(folder: Path) -> None:
+    """JAX never replaces one that a kill or a full disk cut short. Each is checked only once."""
+    stamp = folder / "checked"
+    since = stamp.stat().st_mtime_ns if stamp.exists() else 0
+    stamp.write_text("Programs older than this file are whole.\n")
+    for path in folder.glob("*-cache"):
+        try:
+            if path.stat().st_mtime_ns >= since:
+                decompress_executable(path.read_bytes())
+        except Exception:  # Which codec, and so which error, depends on what is installed.
+            path.unlink(missing_ok=True)
 
 
 def _has_bfloat16() -> bool:

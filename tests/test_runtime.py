@@ -1,7 +1,9 @@
+import os
 from types import SimpleNamespace
 
 import jax
 import pytest
+from jax._src.compilation_cache import compress_executable
 
 from mp3d_jax import runtime
 from mp3d_jax.errors import Mp3dError
@@ -74,3 +76,19 @@ def test_an_unwritable_folder_means_no_cache(cache_home):
     cache_home.write_text("A file in the way stops even root.")
     runtime.enable_compilation_cache()
     assert jax.config.values[FOLDER] is None
+
+
+def test_a_program_that_was_cut_short_leaves_the_cache(cache_home):
+    (folder := cache_home / "mp3d_jax" / "xla").mkdir(parents=True)
+    program = compress_executable(bytes(range(256)))
+    (folder / "jit_whole-1-cache").write_bytes(program)
+    (folder / "jit_cut-2-cache").write_bytes(program[:100])
+    runtime.enable_compilation_cache()
+    assert [path.name for path in folder.glob("*-cache")] == ["jit_whole-1-cache"]
+
+
+def test_precision_overrides_the_environment_without_changing_it(monkeypatch):
+    monkeypatch.setenv("MP3D_DTYPE", "bfloat16")
+    with runtime.precision("float32"):
+        assert (runtime.compute_dtype().name, os.environ["MP3D_DTYPE"]) == ("float32", "bfloat16")
+    assert runtime.compute_dtype().name == "bfloat16"

@@ -2,22 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import flax.struct
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
+from mp3d_jax.geometry.arrays import Values, namespace
 from mp3d_jax.geometry.cameras import Camera
 from mp3d_jax.geometry.export import exportable
 from mp3d_jax.geometry.skeletons import Skeleton
 
-if TYPE_CHECKING:
-    Values = Any  # A union would have to be narrowed at every use.
-else:
-    Values = Array | np.ndarray
 _OF_THE_IMAGE = ("camera", "overflow")
 
 
@@ -89,7 +85,7 @@ class People:
         """With the joints of `target`. Those that `source` lacks are not seen."""
         joints_view = self.joints_view
         if joints_view is not None:
-            xp = jnp if isinstance(joints_view, Array) else np
+            xp = namespace(joints_view)
             known = np.isin(target.joints, source.joints)[:, None]
             joints_view = xp.where(known, target.take_from(source, joints_view, axis=-2), np.nan)
         return self.replace(

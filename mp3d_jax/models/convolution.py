@@ -8,6 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
+from mp3d_jax.models.derivatives import with_pullback
 from mp3d_jax.models.layers import matmul, transposed
 
 # With fewer channels than this, copying out 3×3 patches costs more than their product saves.
@@ -81,15 +82,13 @@ def windows(x: Array, size: int, stride: int) -> list[Array]:
     ]
 
 
-@jax.custom_vjp
-def _by_patches(x: Array, kernel: Array) -> Array:
+def _patches_forward(x: Array, kernel: Array) -> Array:
     patches = _bfloat16_patches(x.astype(jnp.bfloat16), len(kernel), 1)
     return matmul(patches, kernel.reshape(-1, kernel.shape[-1]), jnp.bfloat16)
 
 
-def _by_patches_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, Array]:
+def _patches_pullback(x: Array, kernel: Array, g: Array) -> tuple[Array, Array]:
     """Both gradients from the patches of `g`, so those of `x` are neither kept nor transposed."""
-    x, kernel = saved
     size, _, inputs, outputs = kernel.shape
     patches = _bfloat16_patches(g.astype(jnp.bfloat16), size, 1).reshape(-1, size * size * outputs)
     turned = transposed(kernel[::-1, ::-1], jnp.bfloat16).reshape(-1, inputs)
@@ -99,7 +98,7 @@ def _by_patches_backward(saved: tuple[Array, Array], g: Array) -> tuple[Array, A
     return of_x.astype(x.dtype), jnp.moveaxis(of_turned, 0, 2)[::-1, ::-1].astype(kernel.dtype)
 
 
-_by_patches.defvjp(lambda x, kernel: (_by_patches(x, kernel), (x, kernel)), _by_patches_backward)
+_by_patches = with_pullback(_patches_forward, _patches_pullback)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))

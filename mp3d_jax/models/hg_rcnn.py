@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, Int, Shaped
 
 from mp3d_jax.geometry.boxes import Detections
 from mp3d_jax.models.detection.faster_rcnn import FasterRcnn, FasterRcnnConfig
@@ -47,7 +47,7 @@ class HgRcnn(nnx.Module):
 
     def __call__(
         self,
-        images: UInt8[Array, "batch height width 3"],
+        images: Shaped[Array, "batch height width 3"],
         size_hw: Int[Array, "batch 2"],
         people: int,
     ) -> tuple[Detections, BoxJoints]:
@@ -57,7 +57,7 @@ class HgRcnn(nnx.Module):
         return found, self.find_joints(self.pool(pyramid, found.boxes_xyxy_px), found.boxes_xyxy_px)
 
     def find_boxes(
-        self, images: UInt8[Array, "batch height width 3"], size_hw: Int[Array, "batch 2"]
+        self, images: Shaped[Array, "batch height width 3"], size_hw: Int[Array, "batch 2"]
     ) -> tuple[Pyramid, Detections]:
         """Each RGB image is `size_hw` large, at the top left of a canvas of multiples of 32."""
         pyramid = self.detector.features(images, size_hw)

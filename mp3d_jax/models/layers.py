@@ -1,13 +1,16 @@
 """Layers that the networks share."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Shaped
+from jaxtyping import Array, Bool, Float, Shaped
+
+from mp3d_jax.models.derivatives import with_pullback
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_SD = np.array([0.229, 0.224, 0.225], np.float32)
@@ -26,10 +29,9 @@ def matmul(
     return rows.reshape(*x.shape[:-1], kernel.shape[-1])
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
 def product(a: Array, b: Array, dtype: DTypeLike) -> Array:
     """`a @ b` for stacks of matrices, whose gradients are multiplied in `dtype` too."""
-    return jnp.matmul(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+    return _product(jnp.dtype(dtype))(a, b)
 
 
 def transposed(x: Float[Array, "*batch m n"], dtype: DTypeLike) -> Float[Array, "*batch n m"]:
@@ -42,19 +44,35 @@ def transposed(x: Float[Array, "*batch m n"], dtype: DTypeLike) -> Float[Array, 
     return jnp.moveaxis(x.reshape(*batch, m, 2, n // 2), -3, -1).reshape(*batch, n, m)
 
 
-def _product_forward(a: Array, b: Array, dtype: DTypeLike) -> tuple[Array, tuple[Array, Array]]:
-    return product(a, b, dtype), (a, b)
+@functools.cache
+def _product(dtype: np.dtype) -> Callable[..., Array]:
+    def forward(a: Array, b: Array) -> Array:
+        return jnp.matmul(a.astype(dtype), b.astype(dtype), preferred_element_type=jnp.float32)
+
+    def pullback(a: Array, b: Array, g: Array) -> tuple[Array, Array]:
+        of_a, of_b = forward(g, transposed(b, dtype)), forward(transposed(a, dtype), g)
+        return of_a.astype(a.dtype), of_b.astype(b.dtype)
+
+    return with_pullback(forward, pullback)
 
 
-def _product_backward(dtype: DTypeLike, saved: tuple[Array, Array], g: Array) -> tuple[Array, ...]:
-    a, b = saved
-    return (
-        product(g, transposed(b, dtype), dtype).astype(a.dtype),
-        product(transposed(a, dtype), g, dtype).astype(b.dtype),
-    )
-
-
-product.defvjp(_product_forward, _product_backward)
+def attend(
+    query: Float[Array, "batch token head channel"],
+    key: Float[Array, "batch source head channel"],
+    value: Float[Array, "batch source head channel"],
+    dtype: DTypeLike,
+    valid: Bool[Array, "batch source"] | None = None,
+) -> Float[Array, "batch token head channel"]:
+    """Scaled dot-product attention to the `valid` sources, multiplied in `dtype`."""
+    mask = None if valid is None else valid[:, None, None]
+    if jax.default_backend() != "cpu":
+        query, key, value = (x.astype(dtype) for x in (query, key, value))
+        return jax.nn.dot_product_attention(query, key, value, mask=mask).astype(jnp.float32)
+    # A CPU needs the heads first and the keys transposed beforehand to reach its full speed.
+    query, key, value = (x.swapaxes(1, 2) for x in (query, key, value))
+    logits = product(query * query.shape[-1] ** -0.5, transposed(key, dtype), dtype)
+    logits = logits if mask is None else logits + jnp.where(mask, 0.0, -1e30)
+    return product(jax.nn.softmax(logits), value, dtype).swapaxes(1, 2)
 
 
 def standardise(x: Float[Array, "*batch channel"]) -> Float[Array, "*batch channel"]:

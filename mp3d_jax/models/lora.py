@@ -1,13 +1,16 @@
-"""Frozen pretrained weights, and the small low-rank changes that we train on top of them."""
+"""LoRA: frozen pretrained weights, and the small low-rank updates that we train on top."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from mp3d_jax.models.derivatives import with_pullback
 from mp3d_jax.models.layers import matmul, product, transposed
 
 _SCALE = 0.15
@@ -15,7 +18,7 @@ _SCALE = 0.15
 
 
 class Pretrained(nnx.Variable):
-    """A trunk's own weight. It is never trained, and never stored in a model folder."""
+    """A backbone's own weight. It is never trained, and never stored in a model folder."""
 
 
 class LowRankDense(nnx.Module):
@@ -35,8 +38,8 @@ class LowRankDense(nnx.Module):
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
         if not self.rank:
             return matmul(x, self.kernel[...], self.dtype) + self.bias[...]
-        rows = x.reshape(-1, x.shape[-1])
-        rows = _adapted(rows, self.kernel[...], self.down[...], _SCALE * self.up[...], self.dtype)
+        weights = jax.lax.stop_gradient(self.kernel[...]), self.down[...], _SCALE * self.up[...]
+        rows = _adapted(jnp.dtype(self.dtype))(x.reshape(-1, x.shape[-1]), *weights)
         return rows.reshape(*x.shape[:-1], -1) + self.bias[...]
 
     def merge(self) -> None:
@@ -52,28 +55,20 @@ def _merged(kernel: Array, down: Array, up: Array) -> Array:
     return (kernel + jnp.matmul(down, up, precision="highest")).astype(kernel.dtype)
 
 
-# One full-size product each way: plain autodiff would add one for the whole kernel's gradient.
-@functools.partial(jax.custom_vjp, nondiff_argnums=(4,))
-def _adapted(x: Array, kernel: Array, down: Array, up: Array, dtype: DTypeLike) -> Array:
-    return product(x, _merged(kernel, down, up), dtype)
+@functools.cache
+def _adapted(dtype: np.dtype) -> Callable[..., Array]:
+    """One full-size product each way: plain autodiff would add one for the kernel's gradient."""
 
+    def forward(x: Array, kernel: Array, down: Array, up: Array) -> Array:
+        return product(x, _merged(kernel, down, up), dtype)
 
-def _forward(
-    x: Array, kernel: Array, down: Array, up: Array, dtype: DTypeLike
-) -> tuple[Array, tuple[Array, ...]]:
-    kernel = _merged(kernel, down, up)
-    return product(x, kernel, dtype), (x.astype(dtype), kernel, down, up)
+    def pullback(x: Array, kernel: Array, down: Array, up: Array, g: Array) -> tuple:
+        narrow_x, narrow_g = product(x, down, dtype), product(g, transposed(up, dtype), dtype)
+        return (
+            product(g, transposed(_merged(kernel, down, up), dtype), dtype).astype(x.dtype),
+            jnp.zeros_like(kernel),
+            transposed(product(transposed(narrow_g, dtype), x, dtype), jnp.float32),
+            product(transposed(narrow_x, dtype), g, dtype),
+        )
 
-
-def _backward(dtype: DTypeLike, saved: tuple[Array, ...], g: Array) -> tuple[Array | None, ...]:
-    x, kernel, down, up = saved
-    narrow_x, narrow_g = product(x, down, dtype), product(g, transposed(up, dtype), dtype)
-    return (
-        product(g, transposed(kernel, dtype), dtype),
-        None,
-        transposed(product(transposed(narrow_g, dtype), x, dtype), jnp.float32),
-        product(transposed(narrow_x, dtype), g, dtype),
-    )
-
-
-_adapted.defvjp(_forward, _backward)
+    return with_pullback(forward, pullback)

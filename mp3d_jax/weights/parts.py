@@ -3,26 +3,21 @@
 import dataclasses
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.models.box_lifter import BoxLifter, BoxLifterConfig
-from mp3d_jax.models.camera.from_joints import CameraNetwork, CameraNetworkConfig
 from mp3d_jax.models.detection.detr import Detr
 from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
-from mp3d_jax.models.lifter import Lifter, LifterConfig
 from mp3d_jax.models.lora import LowRankDense
 from mp3d_jax.weights.configs import building
 from mp3d_jax.weights.folder import ModelFolder, Part, parse_config
 from mp3d_jax.weights.hub import read_trunk
 from mp3d_jax.weights.importers.detr import import_detr
 from mp3d_jax.weights.importers.dinov2 import import_dinov2
-from mp3d_jax.weights.tables import build_filled, fill, named_tensors
-
-_BOX_LIFTER = "box_lifter"
+from mp3d_jax.weights.registry import export_network, load_network, part_of
+from mp3d_jax.weights.tables import fill
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,48 +57,22 @@ def load_crop_network(model: ModelFolder, dtype: DTypeLike) -> CropNetwork:
     return network
 
 
-def load_lifter(model: ModelFolder) -> Lifter | BoxLifter:
+def load_lifter(model: ModelFolder) -> Any:
     """Always in float32: it costs little, and distances should not depend on the hardware."""
-    part = part_of(model, "lifter", "lifter", _BOX_LIFTER)
-
-    def build() -> Lifter | BoxLifter:
-        rngs = nnx.Rngs(0)
-        if part.architecture == _BOX_LIFTER:
-            config = parse_config(BoxLifterConfig, part.config)
-            return BoxLifter(config, dtype=jnp.float32, rngs=rngs)
-        return Lifter(parse_config(LifterConfig, part.config), dtype=jnp.float32, rngs=rngs)
-
+    lifter = load_network(model, "lifter", jnp.float32)
+    joints, root = lifter.config.joints, lifter.config.root
     with building():
-        lifter = build_filled(build, part.tensors, what="weights.safetensors")
-        joints, root = lifter.config.joints, lifter.config.root
         if root not in joints or len(set(joints)) < len(joints):
             raise ValueError(f"the lifter's joints must differ, and include its root {root!r}")
     return lifter
 
 
-def load_camera_network(model: ModelFolder) -> CameraNetwork:
-    part = part_of(model, "camera", "camera_network")
-    config = parse_config(CameraNetworkConfig, part.config)
-
-    def build() -> CameraNetwork:
-        return CameraNetwork(config, dtype=jnp.float32, rngs=nnx.Rngs(0))
-
-    with building():
-        return build_filled(build, part.tensors, what="weights.safetensors")
+def load_camera_network(model: ModelFolder) -> Any:
+    return load_network(model, "camera", jnp.float32)
 
 
-def export_box_lifter(lifter: BoxLifter, training: dict[str, Any]) -> dict[str, Part]:
-    config, tensors = dataclasses.asdict(lifter.config), jax.device_get(named_tensors(lifter))
-    return {"lifter": Part(_BOX_LIFTER, config, None, training, tensors)}
-
-
-def part_of(model: ModelFolder, name: str, *architectures: str) -> Part:
-    part = model.parts.get(name)
-    if part is None:
-        raise Mp3dError(f"This model has no {name}. Export it with --base set to one that has.")
-    if part.architecture not in architectures:
-        raise Mp3dError(f"This release has no {part.architecture} {name}. Upgrade mp3d_jax.")
-    return part
+def export_box_lifter(lifter: Any, training: dict[str, Any]) -> dict[str, Part]:
+    return export_network(lifter, training)
 
 
 def trunk_tensors(part: Part) -> dict:

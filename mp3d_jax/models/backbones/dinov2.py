@@ -1,4 +1,4 @@
-"""DINOv2's vision transformer, with low-rank changes to its upper blocks."""
+"""DINOv2's vision transformer, with LoRA on its upper blocks."""
 
 import dataclasses
 
@@ -8,7 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from mp3d_jax.models.layers import product, standardise, transposed
+from mp3d_jax.models.layers import attend, standardise
 from mp3d_jax.models.lora import LowRankDense, Pretrained
 
 Tokens = Float[Array, "batch token width"]
@@ -24,7 +24,7 @@ class Dinov2Config:
     patch_px: int = 14
     position_grid: int = 37
     adapted_blocks: int = 0
-    """How many blocks, from the top, get a low-rank change."""
+    """How many blocks, from the top, get LoRA."""
     rank: int = 0
 
 
@@ -108,7 +108,6 @@ class _Block(nnx.Module):
 
     def _attend(self, x: Tokens) -> Tokens:
         batch, tokens, _ = x.shape
-        q, k, v = self.qkv(x).reshape(batch, tokens, 3, self.heads, -1).transpose(2, 0, 3, 1, 4)
-        logits = product(q * q.shape[-1] ** -0.5, transposed(k, self.dtype), self.dtype)
-        mixed = product(jax.nn.softmax(logits), v, self.dtype)
-        return self.mix(mixed.swapaxes(1, 2).reshape(x.shape))
+        projected = self.qkv(x).reshape(batch, tokens, 3, self.heads, -1)
+        query, key, value = jnp.unstack(projected, axis=2)
+        return self.mix(attend(query, key, value, self.dtype).reshape(x.shape))

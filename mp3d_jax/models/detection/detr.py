@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Bool, Float, Int, UInt8
+from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from mp3d_jax.geometry.boxes import Detections
 from mp3d_jax.models.backbones.resnet import RESNET_50, ResNet, ResNetConfig
-from mp3d_jax.models.layers import matmul, normalise_rgb
+from mp3d_jax.models.layers import attend, matmul, normalise_rgb
 
 Tokens = Float[Array, "batch token width"]
 
@@ -71,10 +71,7 @@ class Attention(nnx.Module):
                 self.value(source),
             )
         )
-        logits = jnp.einsum("bqhc,bkhc->bhqk", query * query.shape[-1] ** -0.5, key)
-        if source_valid is not None:
-            logits += jnp.where(source_valid, 0.0, -1e30)[:, None, None]
-        mixed = jnp.einsum("bhqk,bkhc->bqhc", jax.nn.softmax(logits), value)
+        mixed = attend(query, key, value, jnp.float32, source_valid)
         return self.norm(x + self.out(mixed.reshape(x.shape)))
 
 
@@ -142,7 +139,7 @@ class Detr(nnx.Module):
         self.box_head = nnx.List(Linear(width, n, jnp.float32, rngs) for n in (width, width, 4))
 
     def __call__(
-        self, pixels: UInt8[Array, "batch height width 3"], size_hw: Int[Array, "batch 2"]
+        self, pixels: Shaped[Array, "batch height width 3"], size_hw: Int[Array, "batch 2"]
     ) -> Detections:
         """One box per query, unsorted and unclipped, scored by the probability of "person".
 
@@ -158,7 +155,7 @@ class Detr(nnx.Module):
         return Detections(boxes_xyxy_px, jnp.where(valid, scores, 0), valid)
 
     def logits_and_boxes(
-        self, pixels: UInt8[Array, "batch height width 3"], size_hw: Int[Array, "batch 2"]
+        self, pixels: Shaped[Array, "batch height width 3"], size_hw: Int[Array, "batch 2"]
     ) -> tuple[Float[Array, "batch query classes"], Float[Array, "batch query 4"]]:
         """The raw outputs. Boxes are (cx, cy, w, h) as fractions of the unpadded image."""
         features = self.trunk(normalise_rgb(pixels), size_hw)[-1]

@@ -6,7 +6,7 @@ import functools
 import jax
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, Int, Shaped
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.boxes import Detections
@@ -76,7 +76,7 @@ class FasterRcnn(nnx.Module):
         self.box_head = BoxHead(config.channels, config.box_head_width, dtype=dtype, rngs=rngs)
 
     def features(
-        self, images: UInt8[Array, "batch height width 3"], size_hw: Int[Array, "batch 2"]
+        self, images: Shaped[Array, "batch height width 3"], size_hw: Int[Array, "batch 2"]
     ) -> Pyramid:
         """Of RGB images that are `size_hw` large, with anything to their right and below."""
         if any(side % CANVAS_MULTIPLE for side in images.shape[1:3]):

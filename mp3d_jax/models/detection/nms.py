@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-from mp3d_jax.geometry.boxes import Detections
+from mp3d_jax.geometry.boxes import Detections, pairwise_iou
 
 _WORD = 32
 
@@ -18,7 +18,7 @@ def survivors(
     as the longest chain of boxes that suppress each other, which is short.
     """
     rank = jnp.arange(len(valid))
-    rivals = _packed((overlaps(boxes_xyxy, boxes_xyxy) > threshold) & (rank < rank[:, None]))
+    rivals = _packed((pairwise_iou(boxes_xyxy, boxes_xyxy) > threshold) & (rank < rank[:, None]))
 
     def apply_rule(state: tuple[Array, Array]) -> tuple[Array, Array]:
         kept = valid & jnp.all(rivals & _packed(state[0]) == 0, axis=-1)
@@ -43,21 +43,6 @@ def top_k(
     # XLA splits a batch of sorts over devices, but gives each device the whole batch of `top_k`.
     negated, order = jax.lax.sort_key_val(-scores, jnp.arange(len(scores)))
     return -negated[:count], order[:count]
-
-
-def overlaps(
-    a_xyxy: Float[Array, "a 4"], b_xyxy: Float[Array, "b 4"], *, over_b: bool = False
-) -> Float[Array, "a b"]:
-    """Each pair's intersection over their union, or over the area of `b`.
-
-    Unlike `geometry.boxes.pairwise_iou`, it has no axis of corners, so millions of pairs fuse
-    into one vectorised loop.
-    """
-    (ax0, ay0, ax1, ay1), (bx0, by0, bx1, by1) = a_xyxy.T[..., None], b_xyxy.T
-    width = jnp.maximum(jnp.minimum(ax1, bx1) - jnp.maximum(ax0, bx0), 0)
-    both = width * jnp.maximum(jnp.minimum(ay1, by1) - jnp.maximum(ay0, by0), 0)
-    b_area = (bx1 - bx0) * (by1 - by0)
-    return both / jnp.maximum(b_area if over_b else (ax1 - ax0) * (ay1 - ay0) + b_area - both, 1e-9)
 
 
 def _packed(bits: Bool[Array, "*rows box"]) -> UInt32[Array, "*rows word"]:

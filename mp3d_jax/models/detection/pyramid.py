@@ -16,6 +16,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
 from mp3d_jax.models.convolution import Conv, clear_padding
+from mp3d_jax.models.derivatives import with_pullback
 
 CANVAS_MULTIPLE = 32
 """Of a canvas's sides: the stride of the trunk's last stage."""
@@ -89,13 +90,16 @@ class Fpn(nnx.Module):
         return Pyramid(cells, size_hw, tuple((x.shape[1], x.shape[2]) for x in maps))
 
 
-@jax.custom_vjp
 def blend_cells(
     cells: Float[Array, "cell channel"],
     index: Int[Array, "tap *points"],
     weight: Float[Array, "tap *points"],
 ) -> Float[Array, "*points channel"]:
     """A weighted sum of cells for each point, in float32. Only `cells` gets a gradient."""
+    return _blend(cells, index, jax.lax.stop_gradient(weight))
+
+
+def _blend_forward(cells: Array, index: Array, weight: Array) -> Array:
     # Unrolled, so that XLA fuses the sum and never holds the cells of all taps at once.
     return functools.reduce(
         jnp.add,
@@ -106,15 +110,14 @@ def blend_cells(
     )
 
 
-def _blend_backward(saved: tuple[Array, Array, Array], g: Array) -> tuple[Array, None, None]:
+def _blend_pullback(cells: Array, index: Array, weight: Array, g: Array) -> tuple:
     """One float32 table for all taps; autodiff would make one for each, and sum in bfloat16."""
-    cells, index, weight = saved
 
     def add(total: Array, tap: tuple[Array, Array]) -> tuple[Array, None]:
         return total.at[tap[0]].add(g * tap[1][..., None], mode="clip"), None
 
     total, _ = jax.lax.scan(add, jnp.zeros_like(cells, jnp.float32), (index, weight))
-    return total.astype(cells.dtype), None, None
+    return total.astype(cells.dtype), None, jnp.zeros_like(weight)
 
 
-blend_cells.defvjp(lambda *inputs: (blend_cells(*inputs), inputs), _blend_backward)
+_blend = with_pullback(_blend_forward, _blend_pullback)

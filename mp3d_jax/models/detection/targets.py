@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from mp3d_jax.models.detection.nms import overlaps, top_k
+from mp3d_jax.geometry.boxes import pairwise_iou
+from mp3d_jax.models.detection.nms import top_k
 
 _INSIDE_CROWD = 0.7
 """A box with more than this share of its area in a crowd region is not taken for background."""
@@ -38,14 +39,14 @@ def match(
     keep_closest: bool,
 ) -> Matches:
     """By IoU, in one image. `keep_closest` makes a person's best boxes positive, however poor."""
-    iou = jnp.where(truth.is_person[:, None] & valid, overlaps(truth.boxes_xyxy, boxes_xyxy), 0)
+    iou = jnp.where(truth.is_person[:, None] & valid, pairwise_iou(truth.boxes_xyxy, boxes_xyxy), 0)
     highest = iou.max(axis=0)
     positive = highest >= positive_from
     if keep_closest:
         # Not `==`: XLA may compute the same IoU twice, and round it differently.
         closest = iou >= (1 - 1e-6) * iou.max(axis=1, keepdims=True)
         positive |= jnp.any(closest & (iou > 0), axis=0)
-    covered = overlaps(truth.boxes_xyxy, boxes_xyxy, over_b=True) > _INSIDE_CROWD
+    covered = pairwise_iou(truth.boxes_xyxy, boxes_xyxy, over_b=True) > _INSIDE_CROWD
     in_crowd = jnp.any(covered & truth.is_crowd[:, None], axis=0)
     negative = valid & (highest < negative_below) & ~positive & ~in_crowd
     return Matches(iou.argmax(axis=0), positive, negative)

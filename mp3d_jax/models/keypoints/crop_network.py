@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, UInt8
+from jaxtyping import Array, Float, Shaped
 
 from mp3d_jax.geometry.boxes import BODY_SHARE
 from mp3d_jax.geometry.skeletons import COCO, Skeleton, oks_sigmas
@@ -68,7 +68,7 @@ class CropNetwork(nnx.Module):
         self.presence_bias = nnx.Param(jnp.zeros(joints))
 
     def __call__(
-        self, crops: UInt8[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
+        self, crops: Shaped[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
     ) -> tuple[Float[Array, "batch joint row column"], Float[Array, "batch joint"]]:
         """Logits of the heatmaps and of each joint's presence.
 
@@ -90,7 +90,7 @@ class CropNetwork(nnx.Module):
         return logits, self._presence(x, jax.lax.stop_gradient(logits))
 
     def find_joints(
-        self, crops: UInt8[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
+        self, crops: Shaped[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
     ) -> CropJoints:
         return self.decode(*self(crops, box_size_px), box_size_px)
 
@@ -108,7 +108,7 @@ class CropNetwork(nnx.Module):
         return CropJoints(xy_px, jax.nn.sigmoid(presence_logits), sharpness, similarity)
 
     def find_joints_twice(
-        self, crops: UInt8[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
+        self, crops: Shaped[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
     ) -> CropJoints:
         """From the mean heatmaps of each crop and its mirror image."""
         swap, count = Skeleton(self.config.joints).mirror, len(crops)

@@ -6,6 +6,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from mp3d_jax.models.convolution import Conv
 from mp3d_jax.models.layers import Dense, standardise
 
 FeatureMap = Float[Array, "batch height width channel"]
@@ -52,7 +53,7 @@ def fold(x: FeatureMap) -> Float[Array, "batch (height+1)//2 (width+1)//2 4*chan
 class _Residual(nnx.Module):
     # Normalised per cell, not per batch, so that a crop's result never depends on its neighbours.
     def __init__(self, channels: int, *, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
-        self.conv = nnx.Conv(channels, channels, (3, 3), rngs=rngs)
+        self.conv = Conv(channels, channels, 3, dtype=dtype, gain=1.0, rngs=rngs)
         self.mix = Dense(channels, channels, dtype=dtype, gain=0.3, rngs=rngs)
 
     def __call__(self, x: FeatureMap) -> FeatureMap:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, Int, Shaped
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.backbones.dinov2 import Dinov2, Dinov2Config, patches
@@ -86,7 +86,7 @@ class Encoder(nnx.Module):
             )
 
     def __call__(
-        self, images: UInt8[Array, "batch height width 3"], size_hw: Int[Array, "batch 2"]
+        self, images: Shaped[Array, "batch height width 3"], size_hw: Int[Array, "batch 2"]
     ) -> tuple[Volume, Float[Array, "batch row column joint"]]:
         """The volume, and its 2D maps before any sigmoid. Images are padded right and below.
 

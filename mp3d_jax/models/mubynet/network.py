@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, Int, UInt8
+from jaxtyping import Array, Float, Int, Shaped
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.convolution import clear_padding
@@ -123,7 +123,7 @@ class MubyNet(nnx.Module):
         self.grouper = Grouper(grouping, encoder, dtype=dtype, rngs=rngs)
 
     def encode(
-        self, images: UInt8[Array, "batch height width 3"], size_hw: Int[Array, "batch 2"]
+        self, images: Shaped[Array, "batch height width 3"], size_hw: Int[Array, "batch 2"]
     ) -> tuple[Encoded, Peaks]:
         """With one slot more than `most_peaks`, which shows whether any were left out."""
         volume, _ = self.encoder(images, size_hw)
