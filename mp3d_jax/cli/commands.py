@@ -17,6 +17,7 @@ from mp3d_jax.io.files import file_error, writing
 from mp3d_jax.io.media.reading import count_pictures
 from mp3d_jax.io.media.span import Span
 from mp3d_jax.io.results import folder as results
+from mp3d_jax.io.results.manifest import recording
 from mp3d_jax.io.results.poses_json import read_scene, write_scene
 from mp3d_jax.io.results.shots import shots_of
 from mp3d_jax.scene import Scene
@@ -71,11 +72,11 @@ class Predict(Options):
 
 @dataclasses.dataclass(frozen=True)
 class Lift(Options):
-    """Lift and place 2D keypoints from COCO's JSON or an OpenPose folder, or redo a poses.json."""
+    """Lift and place 2D keypoints from COCO, OpenPose, MMPose, YOLO, MediaPipe or a poses.json."""
 
-    keypoints: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="KEYPOINTS.json")]
+    keypoints: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="KEYPOINTS")]
     images: Annotated[str | None, tyro.conf.arg(metavar="PATH")] = None
-    """The folder, video or COCO labels that results or OpenPose files belong to."""
+    """The folder, video or COCO labels that the keypoints belong to."""
     image_size: Annotated[
         tuple[int, int], tyro.conf.arg(metavar="WIDTH HEIGHT", help_behavior_hint="")
     ] = _NO_SIZE
@@ -115,7 +116,8 @@ class Export:
         if self.mesh or self.body:
             from mp3d_jax.inference.bodies import BodyFitter
 
-            scene = BodyFitter(self.body or True, Skeleton(scene.joints))(shots_of(scene.frames))
+            fitted = BodyFitter(self.body or True, Skeleton(scene.joints))(shots_of(scene.frames))
+            scene = dataclasses.replace(fitted, partial=scene.partial)
         _export(scene, self.out, formats, self.person, [self.poses], terminal)
 
 
@@ -148,13 +150,21 @@ def _save(scene: Scene, options: Options, inputs: list[str], terminal: Terminal)
     # When every input failed, an earlier poses.json is worth more than an empty one.
     if terminal.failed and not scene.frames:
         return
+    with recording(options.out):
+        _save_all(scene, options, inputs, terminal)
+
+
+def _save_all(scene: Scene, options: Options, inputs: list[str], terminal: Terminal) -> None:
     terminal.hold_interrupts()
     path = Path(options.out, results.POSES)
-    if terminal.is_interrupted() and path.exists():
+    if (interrupted := terminal.is_interrupted()) and path.exists():
         path = path.with_name("poses.interrupted.json")  # The earlier one may be complete.
     _write_or_rescue(scene, path)
     people = sum(len(frame.people) for frame in scene.frames)
     terminal.say(f"Wrote {path} (images: {len(scene.frames)}, people: {people})")
+    if not interrupted:
+        with terminal.reporting():
+            results.clear_folder(scene, options.out, inputs)
     terminal.release_interrupts()
 
     # Each can be made again from poses.json, so one that fails does not hold up the others.

@@ -26,10 +26,16 @@ class Options:
         tyro.conf.arg(metavar="FX FY CX CY", help_behavior_hint=""),
     ] = _NO_INTRINSICS
     """The camera, in pixels of the upright image. Otherwise from EXIF, or estimated."""
+    off_centre: bool = False
+    """The principal point of --intrinsics is meant to lie far from the middle, as in a crop."""
     fov: Annotated[float | None, tyro.conf.arg(metavar="DEGREES")] = None
     """Instead of --intrinsics, the angle that the image's longer side spans."""
     calibration: Annotated[str | None, tyro.conf.arg(metavar="FILE")] = None
-    """Instead of --intrinsics, OpenCV's calibration file, with its distortion."""
+    """Instead of --intrinsics, a calibration from OpenCV, ROS, Pose2Sim or Anipose."""
+    camera: Annotated[str | None, tyro.conf.arg(metavar="NAME")] = None
+    """Which of the calibration's cameras, if it has several."""
+    rotate: Annotated[int | None, tyro.conf.arg(metavar="90|180|270")] = None
+    """Turn the footage clockwise, and your intrinsics, boxes and keypoints with it."""
     model: Annotated[str, tyro.conf.arg(metavar="NAME_OR_DIR")] = "default"
     """default, accurate, mubynet, or a folder from train.py or mp3d import."""
     min_score: Annotated[float | None, tyro.conf.arg(metavar="S")] = None
@@ -66,6 +72,9 @@ class Options:
             "intrinsics": intrinsics,
             "fov": self.fov,
             "calibration": self.calibration,
+            "camera": self.camera,
+            "off_centre": self.off_centre,
+            "rotate": self.rotate,
             "sequence": self.sequence,
             "smooth": _number(self.smooth),
             "capture_fps": self.capture_fps,

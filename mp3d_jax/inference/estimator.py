@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import numbers
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,7 +14,6 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.people import People
 from mp3d_jax.inference.appearance import watched
 from mp3d_jax.inference.assembly import assemble
-from mp3d_jax.inference.cautions import warn_of_crowds, warn_of_lenses
 from mp3d_jax.inference.finding import Finder, load_finder
 from mp3d_jax.inference.inputs import (
     OnError,
@@ -23,16 +23,20 @@ from mp3d_jax.inference.inputs import (
     from_keypoints,
     from_scene,
     read_images,
+    turned,
     usable_images,
 )
 from mp3d_jax.inference.lens import Lens
 from mp3d_jax.inference.lifting import Lifting
+from mp3d_jax.inference.result_warnings import warn_of_crowds, warn_of_frames, warn_of_lenses
 from mp3d_jax.inference.settings import Heights, Settings
 from mp3d_jax.inference.top_down import TopDown
 from mp3d_jax.io.annotations.boxes import read_boxes
 from mp3d_jax.io.annotations.calibration import read_calibration
 from mp3d_jax.io.annotations.keypoint_files import read_keypoint_input
 from mp3d_jax.io.annotations.keypoints import KeypointImage
+from mp3d_jax.io.fields import about
+from mp3d_jax.io.files import as_path
 from mp3d_jax.io.media.span import Span
 from mp3d_jax.io.media.spool import Spool
 from mp3d_jax.io.results.shots import shots_of
@@ -54,8 +58,9 @@ def load(model: PathLike = "default", *, batch_size: int | None = None) -> "Esti
     `batch_size` is how many images each device sees at once. The default suits the hardware.
     """
     enable_compilation_cache(small_programs=False)  # The caller's own would pile up too.
-    if batch_size is not None and batch_size < 1:
-        raise Mp3dError(f"batch_size is {batch_size}; give 1 or more.")
+    if batch_size is not None and not (isinstance(batch_size, numbers.Integral) and batch_size > 0):
+        raise Mp3dError(f"batch_size is {batch_size!r}; give a whole number, 1 or more.")
+    as_path(model, "model")
     return Estimator(read_folder(model), batch_size)
 
 
@@ -76,6 +81,9 @@ class Estimator:
         intrinsics: Sequence[float] | None = None,
         fov: float | None = None,
         calibration: PathLike | None = None,
+        camera: str | None = None,
+        off_centre: bool = False,
+        rotate: int | None = None,
         min_score: float = MIN_SCORE,
         sequence: bool = False,
         smooth: float | str = "auto",
@@ -102,7 +110,11 @@ class Estimator:
                 copy of each image, to draw it: for a sequence, in a temporary file.
             intrinsics: fx, fy, cx, cy in pixels of the upright image.
             fov: Instead, the angle in degrees that the longer side spans.
-            calibration: Instead, OpenCV's calibration file, with its distortion.
+            calibration: Instead, a file from OpenCV, ROS, Pose2Sim or Anipose.
+            camera: Its name in that file, where there are several.
+            off_centre: The principal point of `intrinsics` is meant to be far from the middle.
+            rotate: Turn the images clockwise by 90, 180 or 270 degrees, and the given camera and
+                boxes with them. Results are in the turned image's pixels.
             min_score: People who score lower are left out.
             sequence: Photos or arrays are the frames of one camera, as a video always is.
             smooth: For videos and sequences: "auto", "off", or a cut-off in Hz.
@@ -120,16 +132,26 @@ class Estimator:
             on_error: Is told of each unreadable file or idle option, and the rest go on.
                 Otherwise it raises.
             progress: Is called after each image.
-            stop: Is asked before each image. Once it says so, those before are returned.
+            stop: Is asked before each image. Once it says so, those before are returned, as a
+                scene that is `partial`.
         """
-        lens = _lens(intrinsics, fov, calibration)
+        lens = _lens(intrinsics, fov, calibration, camera, off_centre, rotate)
         settings = Settings(smooth, capture_fps, height, terms, camera_height, tilt)
         _check_score(min_score)
+        for name, call in {"on_error": on_error, "progress": progress, "stop": stop}.items():
+            if call is not None and not callable(call):
+                raise Mp3dError(f"{name} is {call!r}; give a function.")
         finish, report, spool = self._finisher(mesh), on_error or _raise, Spool()
         own = self._own_boxes(boxes, images, min_score)
-        stop = stop or (lambda: False)
-        read = read_images(inputs, sequence, Span(start, end, stride), report, spool)
-        usable = usable_images(itertools.takewhile(lambda _: not stop(), read), lens, own, report)
+        stopped = False
+
+        def going(_: object) -> bool:
+            nonlocal stopped
+            stopped = bool(stop and stop())
+            return not stopped
+
+        read = read_images(inputs, sequence, Span(start, end, stride), report, spool, lens.rotate)
+        usable = usable_images(itertools.takewhile(going, read), lens, own, report)
         find = functools.partial(self._find, min_score=min_score, own=own)
         seen = []
         for image in watched(usable, find, self.skeleton, sequence):
@@ -140,9 +162,11 @@ class Estimator:
             by_index = ((dataclasses.replace(o, pixels=spooled[o.index]), p) for o, p in seen)
             seen = list(by_index)
         warn_of_crowds(seen)
-        if own and not stop() and (error := own.file.unused()):
+        warn_of_frames(seen)
+        if own and not stopped and (error := own.file.unused()):
             report(error)
-        return finish(self._assemble(seen, lens, settings, report))
+        scene = finish(self._assemble(seen, lens, settings, report))
+        return dataclasses.replace(scene, partial=stopped)
 
     def lift(
         self,
@@ -151,6 +175,9 @@ class Estimator:
         intrinsics: Sequence[float] | None = None,
         fov: float | None = None,
         calibration: PathLike | None = None,
+        camera: str | None = None,
+        off_centre: bool = False,
+        rotate: int | None = None,
         min_score: float = 0.0,
         sequence: bool = False,
         smooth: float | str = "auto",
@@ -163,15 +190,15 @@ class Estimator:
         images: PathLike | None = None,
         image_size: Sequence[int] | None = None,
     ) -> Scene:
-        """Like `predict`, from 2D keypoints in COCO's or OpenPose's files. It needs no download.
+        """Like `predict`, from another tool's file of 2D keypoints. It needs no download.
 
         For files that give no image size, `images` is the photos' folder, the video or their COCO
         labels, or else `image_size` is the width and the height.
 
         Given a `Scene` or a `poses.json`, it starts again from that one's 2D joints, and keeps its
-        sources, times, ids and known cameras.
+        sources, times, shots, ids, rotation and known cameras.
         """
-        lens = _lens(intrinsics, fov, calibration)
+        lens = _lens(intrinsics, fov, calibration, camera, off_centre, rotate)
         settings = Settings(smooth, capture_fps, height, terms, camera_height, tilt)
         _check_score(min_score)
         finish = self._finisher(mesh)
@@ -179,13 +206,21 @@ class Estimator:
             keypoints = read_keypoint_input(
                 keypoints, self.skeleton, images=images, image_size=image_size
             )
+        partial = False
         if isinstance(keypoints, Scene):
             seen = from_scene(keypoints, self.skeleton, min_score, sequence)
+            partial = keypoints.partial
+            if rotate is None and seen:
+                lens = dataclasses.replace(lens, rotate=seen[0][0].rotate)
         else:
             seen = from_keypoints(keypoints, min_score, sequence)
+        seen = turned(seen, lens.rotate)
         for origin, people in seen:
             check_crowd(origin.source, len(people))
-        return finish(self._assemble(seen, lens, settings, _raise))
+            with about(origin.source):
+                lens.require_fit(*origin.size_px)
+        scene = finish(self._assemble(seen, lens, settings, _raise))
+        return dataclasses.replace(scene, partial=partial)
 
     def _finisher(self, mesh: bool | PathLike) -> Callable[[Scene], Scene]:
         """Made before the long work, so that a wrong folder is reported at once."""
@@ -193,6 +228,8 @@ class Estimator:
             return lambda scene: scene
         from mp3d_jax.inference.bodies import BodyFitter
 
+        if mesh is not True:
+            as_path(mesh, "mesh")
         if mesh not in self._fitters:
             self._fitters[mesh] = BodyFitter(mesh, self._lifting.skeleton)
         return lambda scene: self._fitters[mesh](shots_of(scene.frames))
@@ -210,6 +247,11 @@ class Estimator:
 
     def _assemble(self, seen: Seen, lens: Lens, settings: Settings, report: OnError) -> Scene:
         scene = assemble(seen, lens, settings, self._lifting)
+        frames = (
+            dataclasses.replace(frame, shot=origin.cuts, rotate=origin.rotate)
+            for frame, (origin, _) in zip(scene.frames, seen, strict=True)
+        )
+        scene = dataclasses.replace(scene, frames=tuple(frames))
         warn_of_lenses(scene.frames)
         ids = {person.id for frame in scene.frames for person in frame.people}
         if seen and (error := settings.unused(ids, max(map(len, shots_of(scene.frames))))):
@@ -236,12 +278,22 @@ class Estimator:
 
 
 def _check_score(min_score: float) -> None:
-    if not 0 <= min_score <= 1:
-        raise Mp3dError(f"The minimum score is {min_score}; give a number from 0 to 1.")
+    if not (isinstance(min_score, numbers.Real) and 0 <= min_score <= 1):
+        raise Mp3dError(f"The minimum score is {min_score!r}; give a number from 0 to 1.")
 
 
-def _lens(intrinsics: Sequence[float] | None, fov: float | None, file: PathLike | None) -> Lens:
-    return Lens(intrinsics, fov, None if file is None else read_calibration(file))
+def _lens(
+    intrinsics: Sequence[float] | None,
+    fov: float | None,
+    file: PathLike | None,
+    camera: str | None,
+    off_centre: bool,
+    rotate: int | None,
+) -> Lens:
+    if camera is not None and file is None:
+        raise Mp3dError("--camera picks one of a calibration's cameras. Add --calibration FILE.")
+    calibration = None if file is None else read_calibration(file, camera)
+    return Lens(intrinsics, fov, calibration, rotate or 0, off_centre)
 
 
 def _raise(error: Mp3dError) -> None:

@@ -9,20 +9,26 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.inference.detections import Boxes
-from mp3d_jax.inference.lens import Lens
+from mp3d_jax.inference.lens import Lens, tagged_camera
 from mp3d_jax.inference.origins import Origin, from_saved
+from mp3d_jax.inference.rotation import rotated_boxes, rotated_camera, rotated_people, rotated_size
+from mp3d_jax.inference.sequences import numbered_runs, people_carry_on
 from mp3d_jax.io.annotations.boxes import UserBoxes
 from mp3d_jax.io.annotations.keypoints import KeypointImage
 from mp3d_jax.io.fields import about
 from mp3d_jax.io.files import file_error
-from mp3d_jax.io.media.reading import as_rgb, read_media
+from mp3d_jax.io.media.metadata import TaggedFocal, exif_focal
+from mp3d_jax.io.media.pixels import as_rgb, rotated
+from mp3d_jax.io.media.reading import read_media
 from mp3d_jax.io.media.span import Span
 from mp3d_jax.io.media.spool import Spool
+from mp3d_jax.io.media.video import is_video
 from mp3d_jax.io.results.shots import shots_of
 from mp3d_jax.scene import Scene
 
@@ -42,7 +48,7 @@ class OwnBoxes:
 
 
 def read_images(
-    inputs: Any, sequence: bool, span: Span, on_error: OnError, spool: Spool
+    inputs: Any, sequence: bool, span: Span, on_error: OnError, spool: Spool, rotate: int = 0
 ) -> Iterator[tuple[Origin, np.ndarray]]:
     """Paths or arrays, one image at a time. A sequence's arrays go into `spool`."""
     several = isinstance(inputs, Iterable) and getattr(inputs, "ndim", 4) >= 4
@@ -52,15 +58,19 @@ def read_images(
     items = map(functools.partial(_checked, as_paths=as_paths), itertools.chain(first, items))
     if as_paths:
         for p in read_media(list(items), sequence=sequence, on_error=on_error, span=span):
-            size = _size(p.pixels)
-            yield Origin(p.source, size, p.shot, p.index, p.time, p.exif_focal_px), p.pixels
+            pixels = rotated(p.pixels, rotate)
+            known = Origin(p.source, _size(pixels), p.shot, p.index, p.time, rotate=rotate)
+            yield _tagged(known, p.focal), pixels
         return
     if span != Span():
         raise Mp3dError("start, end and stride apply to files. Slice the arrays instead.")
     origin = None
     for i, item in enumerate(items):
-        array = as_rgb(item).copy()  # A camera's reader may fill one buffer again and again.
+        focal = exif_focal(item) if isinstance(item, Image.Image) else None
+        # A camera's reader may fill one buffer again and again.
+        array = rotated(as_rgb(item).copy(), rotate)
         origin = _next_origin(origin, f"array_{i}", _size(array), sequence)
+        origin = _tagged(dataclasses.replace(origin, rotate=rotate), focal)
         if sequence:
             spool.add(array)
         yield origin if sequence else dataclasses.replace(origin, pixels=array), array
@@ -69,14 +79,16 @@ def read_images(
 def usable_images(
     images: Iterable[tuple[Origin, np.ndarray]], lens: Lens, own: OwnBoxes | None, report: OnError
 ) -> Iterator[tuple[Origin, np.ndarray]]:
-    """Less those that the calibration or the boxes do not fit, each file being reported once."""
+    """Less those that the given camera or the boxes do not fit, each file being reported once."""
     reported = set()
     for origin, pixels in images:
         try:
             with about(origin.source):
-                lens.camera(*origin.size_px, None)
+                lens.require_fit(*origin.size_px)
             if own:
-                corners, scores, image_id = own.file.of(origin.source, origin.index, origin.size_px)
+                size_px = rotated_size(origin.size_px, origin.rotate)
+                corners, scores, image_id = own.file.of(origin.source, origin.index, size_px)
+                corners = rotated_boxes(corners, size_px, origin.rotate)
                 boxes = Boxes(corners, scores).where(scores >= own.min_score)
                 check_crowd(origin.source, len(boxes.scores))
                 own.waiting.append(boxes)
@@ -90,17 +102,31 @@ def usable_images(
 
 
 def from_keypoints(images: Sequence[KeypointImage], min_score: float, sequence: bool) -> Seen:
-    if not all(isinstance(image, KeypointImage) for image in images):
-        raise Mp3dError("lift takes the path of a JSON file. Save the keypoints to one.")
-    seen, origin = [], None
-    for k in images:
-        joined = sequence or k.one_shot
-        origin = _next_origin(origin, k.source, (k.width, k.height), joined, k.index)
-        known = dataclasses.replace(
-            origin, time=k.time, exif_focal_px=k.exif_focal_px, image_id=k.image_id, given=True
+    if not isinstance(images, Sequence) or not all(isinstance(k, KeypointImage) for k in images):
+        raise Mp3dError("lift takes the path of a file of keypoints. Save them to one.")
+    people = [
+        People.unpadded(k.boxes_xyxy_px, k.scores, k.xy_px, k.confidence).take(
+            np.flatnonzero(k.scores >= min_score)
         )
-        people = People.unpadded(k.boxes_xyxy_px, k.scores, k.xy_px, k.confidence)
-        seen.append((known, people.take(np.flatnonzero(k.scores >= min_score))))
+        for k in images
+    ]
+    if not images:
+        return []
+    # Names and rows that count up may be unrelated photos all the same. A video's frames are not.
+    certain = images[0].time is not None
+    joined = sequence or (images[0].one_shot and (certain or people_carry_on(people) is not False))
+    runs = _runs(images) if joined else [{place: None} for place in range(len(images))]
+    seen: Seen = []
+    for shot, run in enumerate(runs):
+        own, origin = [], None
+        for place, index in run.items():
+            k = images[place]
+            origin = _next_origin(origin, k.source, (k.width, k.height), joined, index)
+            known = dataclasses.replace(
+                origin, shot=shot, time=k.time, image_id=k.image_id, given=True
+            )
+            own.append((_tagged(known, k.focal), people[place]))
+        seen += own if certain else _unlinked_if_unrelated(own)
     return seen
 
 
@@ -118,13 +144,64 @@ def from_scene(scene: Scene, target: Skeleton, min_score: float, sequence: bool)
             new = _next_origin(new, origin.source, origin.size_px, True)
             # The ids of separate photos only number their people, so they are assigned anew.
             seen[i] = dataclasses.replace(origin, shot=0, index=new.index, ids=None), people
+        return _unlinked_if_unrelated(seen)
     return seen
+
+
+def turned(seen: Seen, rotate: int) -> Seen:
+    """So that each image is `rotate` degrees clockwise from its source."""
+    result = []
+    for origin, people in seen:
+        if degrees := (rotate - origin.rotate) % 360:
+            people = rotated_people(people, origin.size_px, degrees)
+            origin = dataclasses.replace(
+                origin,
+                size_px=rotated_size(origin.size_px, degrees),
+                pixels=None if origin.pixels is None else rotated(origin.pixels, degrees),
+                camera=origin.camera and rotated_camera(origin.camera, degrees),
+                rotate=rotate,
+            )
+        result.append((origin, people))
+    return result
 
 
 def check_crowd(source: str, people: int) -> None:
     if people > MOST_PEOPLE:
         advice = "Raise --min-score, or split the image."
         raise file_error(source, f"has {people} people, and the limit is {MOST_PEOPLE}. {advice}")
+
+
+def _tagged(origin: Origin, focal: TaggedFocal | None) -> Origin:
+    if focal is None:
+        return origin
+    # Of plain tags, a sequence takes the median.
+    camera = None if focal == TaggedFocal(focal.px) else tagged_camera(*origin.size_px, focal)
+    return dataclasses.replace(origin, exif_focal_px=focal.px, camera=camera)
+
+
+def _runs(images: Sequence[KeypointImage]) -> list[dict[int, int | None]]:
+    """The frames of each video, by their place in `images`, with their numbers where known."""
+    if all(k.index is None for k in images) and not images[0].one_shot:
+        runs = numbered_runs([k.source for k in images])
+        # A name that stands alone is no video's.
+        if runs and min(map(len, runs)) > 1:
+            return [dict(run) for run in runs]
+    videos: dict[str, dict[int, int | None]] = {}
+    names = {source: source * is_video(source) for source in {k.source for k in images}}
+    for place, k in enumerate(images):
+        videos.setdefault(names[k.source], {})[place] = k.index
+    return list(videos.values())
+
+
+def _unlinked_if_unrelated(shot: Seen) -> Seen:
+    """Images from one camera that are far apart in time show other people in each."""
+    if people_carry_on([people for _, people in shot]) is not False:
+        return shot
+    ends = np.cumsum([len(people) for _, people in shot])
+    return [
+        (dataclasses.replace(origin, ids=np.arange(end - len(people), end)), people)
+        for (origin, people), end in zip(shot, ends, strict=True)
+    ]
 
 
 def _checked(item: Any, as_paths: bool) -> Any:

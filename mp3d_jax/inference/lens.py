@@ -2,7 +2,11 @@
 
 import dataclasses
 import math
+import numbers
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.cameras import (
@@ -12,57 +16,103 @@ from mp3d_jax.geometry.cameras import (
     image_centre,
     off_centre,
 )
+from mp3d_jax.inference.rotation import ROTATIONS, rotated_camera, rotated_size
+from mp3d_jax.io.media.metadata import TaggedFocal
 from mp3d_jax.placement.api import PRIOR_LOG_FOCAL_SD
 from mp3d_jax.scene import Camera, FocalSource
 
 TESTED_FOV_DEG = 25, 120
 """Across the longer side, for a lens that is known."""
-_EXIF_LOG_FOCAL_SD = 0.03  # The tag is in whole millimetres, and focusing shifts the true value.
 
 
 @dataclasses.dataclass(frozen=True)
 class Lens:
-    """What the user says of the camera; at most one of the three."""
+    """What the user says of the camera: at most one of the first three, and how it was mounted."""
 
     intrinsics: Sequence[float] | None = None
     """fx, fy, cx, cy in pixels of the upright image."""
     fov_deg: float | None = None
     calibration: Calibration | None = None
+    rotate: int = 0
+    """Degrees clockwise by which the images are turned. The values above are from before."""
+    off_centre: bool = False
+    """The principal point of `intrinsics` is meant to lie far from the middle."""
 
     @property
     def given(self) -> bool:
-        return any(value is not None for value in vars(self).values())
+        return any(value is not None for value in (self.intrinsics, self.fov_deg, self.calibration))
 
     def __post_init__(self) -> None:
         if self.calibration and (self.intrinsics is not None or self.fov_deg is not None):
             raise Mp3dError("Give a calibration, intrinsics or a field of view, but only one.")
         if self.intrinsics is not None and self.fov_deg is not None:
             raise Mp3dError("Give either intrinsics or a field of view, not both.")
-        if self.fov_deg is not None and not 0 < self.fov_deg < 180:
-            raise Mp3dError(f"The field of view is {self.fov_deg}; give degrees between 0 and 180.")
-        if (values := self.intrinsics) is not None and not (
-            len(values) == 4 and all(map(math.isfinite, values)) and min(values[:2]) >= 10
-        ):
-            raise Mp3dError(f"The intrinsics are {list(values)}; give fx, fy, cx, cy in pixels.")
+        if (fov := self.fov_deg) is not None and not (_is_finite(fov) and 0 < fov < 180):
+            raise Mp3dError(f"The field of view is {fov!r}; give degrees between 0 and 180.")
+        if self.intrinsics is not None:
+            values = list(self.intrinsics) if np.iterable(self.intrinsics) else [self.intrinsics]
+            if not (len(values) == 4 and all(map(_is_finite, values)) and min(values[:2]) >= 10):
+                shown = " ".join(str(values).split())
+                raise Mp3dError(f"The intrinsics are {shown}; give fx, fy, cx, cy in pixels.")
+        if not isinstance(self.rotate, numbers.Integral) or self.rotate not in ROTATIONS:
+            raise Mp3dError(f"The rotation is {self.rotate!r}; give 90, 180 or 270.")
+
+    def require_fit(self, width: int, height: int) -> None:
+        """Raises if what was given cannot be the camera of a turned image of this size."""
+        self.camera(width, height, None)
+        if self.intrinsics is not None and not self.off_centre:
+            _require_centred(self.intrinsics, *rotated_size((width, height), self.rotate))
 
     def camera(self, width: int, height: int, exif_focal_px: float | None) -> Camera:
-        """Raises if a calibration cannot be that of an image of this size."""
+        """Of the turned image. Raises if a calibration cannot be that of an image of this size."""
+        size_px = rotated_size((width, height), self.rotate)
+        return rotated_camera(self._before_turning(*size_px, exif_focal_px), self.rotate)
+
+    def _before_turning(self, width: int, height: int, exif_focal_px: float | None) -> Camera:
         if self.calibration:
             return _calibrated(self.calibration, width, height)
         if self.intrinsics is not None:
             fx, fy, cx, cy = map(float, self.intrinsics)
             return Camera(width, height, fx, fy, cx, cy, "given", 0.0)
-        source: FocalSource
         if self.fov_deg is not None:
-            focal, source, log_sd = focal_from_fov(self.fov_deg, width, height), "given", 0.0
-        elif exif_focal_px is not None:
-            focal, source, log_sd = exif_focal_px, "exif", _EXIF_LOG_FOCAL_SD
-        else:
-            focal = focal_from_fov(ASSUMED_FOV_DEG, width, height)
-            source, log_sd = "assumed", PRIOR_LOG_FOCAL_SD
-        return Camera(
-            width, height, focal, focal, *image_centre(width, height), source, focal * log_sd
-        )
+            return _centred(
+                width, height, focal_from_fov(self.fov_deg, width, height), "given", 0.0
+            )
+        if exif_focal_px is not None:
+            return tagged_camera(width, height, TaggedFocal(exif_focal_px))
+        focal_px = focal_from_fov(ASSUMED_FOV_DEG, width, height)
+        return _centred(width, height, focal_px, "assumed", PRIOR_LOG_FOCAL_SD)
+
+
+def tagged_camera(width: int, height: int, focal: TaggedFocal) -> Camera:
+    """Ambiguous tags give an estimate, which placement refines."""
+    source: FocalSource = "estimated" if focal.ambiguous else "exif"
+    return _centred(width, height, focal.px, source, focal.log_sd)
+
+
+def _centred(
+    width: int, height: int, focal_px: float, source: FocalSource, log_sd: float
+) -> Camera:
+    centre = image_centre(width, height)
+    return Camera(width, height, focal_px, focal_px, *centre, source, focal_px * log_sd)
+
+
+def _is_finite(value: Any) -> bool:
+    number = isinstance(value, numbers.Real) or getattr(value, "shape", None) == ()
+    return number and math.isfinite(value)
+
+
+def _require_centred(intrinsics: Sequence[float], width: int, height: int) -> None:
+    a, b, cx, cy = map(float, intrinsics)
+    if not off_centre(cx, cy, width, height):
+        return
+    where = "far from the middle of" if 0 <= cx <= width and 0 <= cy <= height else "outside"
+    swapped = not off_centre(a, b, width, height) or not off_centre(b, cy, width, height)
+    cause = "The order is FX FY CX CY" if swapped else "Are the intrinsics for another size"
+    raise Mp3dError(
+        f"the principal point ({cx:g}, {cy:g}) lies {where} this {width}x{height} image. "
+        f"{cause}{'.' if swapped else '?'} If it is meant, as in a crop, add --off-centre."
+    )
 
 
 def _calibrated(known: Calibration, width: int, height: int) -> Camera:

@@ -31,10 +31,14 @@ class Origin:
     """Its 2D joints are the user's own, to be returned as they are."""
     ids: Int[np.ndarray, " person"] | None = None
     camera: Camera | None = None
-    """Like `ids`, kept from an earlier run."""
+    """Kept from an earlier run, like `ids`; or a first estimate from the file's own tags."""
     slow_motion: float = 1.0
     image_id: int | str | None = None
     """In the COCO file that gave its keypoints or boxes."""
+    cuts: int = 0
+    """How many came before it in its own video, as far as is known: `Frame.shot`."""
+    rotate: int = 0
+    """Degrees clockwise by which the image, and so `size_px`, has been turned."""
 
 
 def from_saved(
@@ -52,7 +56,7 @@ def from_saved(
             xy_px = np.reshape(xy, (-1, len(skeleton), 2))
             confidence = np.reshape([p.confidence for p in people], (-1, len(skeleton)))
             seen = (confidence > 0) & np.isfinite(xy_px).all(axis=-1)
-            sightings = People.unpadded(
+            detections = People.unpadded(
                 np.nan_to_num(np.reshape([p.box for p in people], (-1, 4))),
                 np.array([p.score for p in people], float),
                 np.where(seen[..., None], xy_px, 0),
@@ -72,8 +76,10 @@ def from_saved(
                 camera=camera if camera.focal_source in ("given", "exif") else None,
                 slow_motion=frame.slow_motion,
                 image_id=frame.image_id,
+                cuts=frame.shot,
+                rotate=frame.rotate,
             )
-            yield origin, sightings
+            yield origin, detections
 
 
 def _check(frame: Frame) -> None:

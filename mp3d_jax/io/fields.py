@@ -1,32 +1,25 @@
 """Values from users' text files, with errors that say where they stand."""
 
 import contextlib
-import json
+import csv
+import dataclasses
+import io
 import math
 import os
 import re
 import reprlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.io.files import file_error, reading
+from mp3d_jax.io.files import file_error
 
 MAX_PX = 10_000_000
-
-
-def read_text(path: str | os.PathLike[str], errors: str = "strict") -> str:
-    """UTF-8, or UTF-16 as Windows saves it."""
-    with reading(path):
-        data = Path(path).read_bytes()
-    try:
-        return data.decode(json.detect_encoding(data), errors)
-    except UnicodeDecodeError as error:
-        raise file_error(path, "is not UTF-8 text. Save it as UTF-8.") from error
+_MOST_TITLE_LINES = 20
+_PERCENT_ABOVE = 10  # AlphaPose's scores reach about 6.
 
 
 @contextlib.contextmanager
@@ -88,6 +81,86 @@ def numbers(row: dict[str, Any], field: str) -> Float[np.ndarray, "..."]:
         return np.array(row.get(field), dtype=float, ndmin=1)
     except (ValueError, TypeError, OverflowError) as error:
         raise unexpected(field, row[field], "numbers only") from error
+
+
+def frame_index(row: dict[str, Any], field: str) -> int:
+    value = number(row, field, math.nan)
+    if not 0 <= value < 10**15 or value % 1:
+        raise unexpected(field, row.get(field), "a whole number from 0")
+    return int(value)
+
+
+def score_scale(scores: Sequence[float]) -> float:
+    """What brings a file's scores to 1 at most, and keeps their ranking. NaN is passed over."""
+    top = max([1.0, *(score for score in scores if score > 1)])
+    if top > _PERCENT_ABOVE and (low := [score for score in scores if 0 < score <= 1]):
+        raise Mp3dError(
+            f"has scores of {max(low):g} and {top:g}, which may be fractions and percentages. "
+            "Give them all from 0 to 1."
+        )
+    return top
+
+
+def unit_score(score: float, scale: float) -> float:
+    """NaN stands for a score that was left out."""
+    return 1.0 if math.isnan(score) else max(score, 0.0) / scale
+
+
+@dataclasses.dataclass(frozen=True)
+class Csv:
+    header: list[str]
+    """Squeezed."""
+    lines: list[tuple[int, list[str]]]
+    decimal_commas: bool
+
+    @staticmethod
+    def parse(text: str, is_header: Callable[[list[str]], Any]) -> "Csv | None":
+        """Separated by commas, semicolons or tabs. A title above the header is passed over."""
+        try:
+            for delimiter in ",;\t":
+                reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+                for cells in reader:
+                    if is_header(header := [*map(squeezed, cells)]):
+                        lines = [(reader.line_num, row) for row in reader if row != cells]
+                        return Csv(header, lines, delimiter != ",")
+                    if reader.line_num >= _MOST_TITLE_LINES:
+                        break
+        except csv.Error as error:
+            raise Mp3dError(f"is not a CSV file ({error}). Save it as one.") from error
+        return None
+
+    def column(self, *spellings: str) -> str:
+        """The first of them that the header has, or ""."""
+        name = next((name for name in spellings if name in self.header), "")
+        if name and self.header.count(name) > 1:
+            raise Mp3dError(f'has two columns "{name}". Keep one.')
+        return name
+
+    def rows(self) -> Iterator[tuple[str, dict[str, str]]]:
+        """Where each stands, and its cells by column. Blank lines are left out."""
+        for line, cells in self.lines:
+            cells = [cell.strip() for cell in cells]
+            if any(cells[len(self.header) :]):
+                advice = "Quote those that hold a comma."
+                raise Mp3dError(f"line {line}: has more cells than the header. {advice}")
+            if any(cells):
+                pairs = zip(self.header, cells, strict=False)
+                yield f"line {line}", {name: cell for name, cell in pairs if name}
+
+    def number(self, row: dict[str, str], name: str, default: float | None = None) -> float:
+        """`default` stands for a cell that is empty or says so."""
+        text = row.get(name, "")
+        if default is not None and squeezed(text) in ("", "nan", "na", "none", "null"):
+            return default
+        with contextlib.suppress(ValueError):
+            if math.isfinite(
+                value := float(text.replace(",", ".") if self.decimal_commas else text)
+            ):
+                return value
+        raise unexpected(name, text or None, "a plain number, such as 1234.5")
+
+    def frame(self, row: dict[str, str], name: str) -> int | None:
+        return frame_index({name: self.number(row, name)}, name) if row.get(name) else None
 
 
 def unexpected(field: str, value: Any, expected: str) -> Mp3dError:

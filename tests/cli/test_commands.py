@@ -7,7 +7,9 @@ from mp3d_jax.io.media.mp4 import write_mp4
 
 
 def test_lift_writes_the_documented_file(mp3d, tmp_path):
-    status, errors, poses = mp3d("lift --intrinsics 900 900 639.5 -3 keypoints.json --no-pictures")
+    status, errors, poses = mp3d(
+        "lift --intrinsics 900 900 639.5 -3 keypoints.json --off-centre --no-pictures"
+    )
     assert (status, errors) == (0, [])
     assert (poses["format"], poses["version"], len(poses["joints"])) == ("mp3d-scene", 1, 22)
     first, second = poses["frames"]
@@ -57,6 +59,9 @@ def test_a_saved_result_takes_a_height(mp3d, tmp_path):
         ("lift keypoints.json --fov 180", "field of view"),
         ("lift keypoints.json --fov 60 --intrinsics 900 900 0 0", "not both"),
         ("lift keypoints.json --intrinsics 0.9 0.9 0.5 0.5", "in pixels"),
+        ("lift keypoints.json --intrinsics 900 900 960 540", "another size"),
+        ("lift keypoints.json --camera A", "--calibration"),
+        ("lift keypoints.json --rotate 45", "90, 180 or 270"),
         ("lift keypoints.json --min-score 50", "from 0 to 1"),
         ("lift keypoints.json --smooth 0", "auto, off"),
         ("lift keypoints.json --smooth lots", "'lots'"),

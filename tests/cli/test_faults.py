@@ -11,6 +11,8 @@ import pytest
 from PIL import Image
 
 from mp3d_jax.geometry.people import People
+from mp3d_jax.io.media.backgrounds import backgrounds
+from mp3d_jax.io.results.manifest import MANIFEST
 from mp3d_jax.io.results.poses_json import read_scene
 from tests.fixtures.people import in_camera, keypoint_file
 
@@ -39,7 +41,8 @@ def ctrl_c():
 
 
 def files():
-    return {p.relative_to("out").as_posix() for p in Path("out").rglob("*") if p.is_file()}
+    paths = (p for p in Path("out").rglob("*") if p.is_file() and p.name != MANIFEST)
+    return {p.relative_to("out").as_posix() for p in paths}
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -50,15 +53,31 @@ def test_an_interrupt_keeps_the_finished_photos(mp3d, photos, number):
     assert status == 128 + number
     assert "interrupted" in message
     assert [frame["source"] for frame in poses["frames"]] == [f"photos/{i}.png" for i in range(3)]
-    assert files() == {"poses.json"}
+    assert (files(), poses["partial"]) == ({"poses.json"}, True)
     assert signal.getsignal(number) == handler
 
 
 def test_an_interrupted_run_leaves_an_earlier_result_alone(mp3d, photos):
-    *_, earlier = mp3d("predict photos --no-pictures")
+    *_, earlier = mp3d("predict photos --no-pictures --export csv")
     photos[1] = ctrl_c
     assert mp3d("predict photos")[::2] == (130, earlier)
     assert len(read_scene("out/poses.interrupted.json").frames) == 2
+    assert files() == {"poses.json", "poses.interrupted.json", "exports/poses.csv"}
+    assert "partial" not in mp3d("predict photos --no-pictures")[2]
+    assert files() == {"poses.json"}
+
+
+def test_turned_footage_stays_turned(mp3d, photos):
+    pixels = np.random.default_rng(0).integers(0, 255, (48, 64, 3), np.uint8)
+    Image.fromarray(pixels).save("a.png")
+    lens = "--intrinsics 50 55 30 25 --no-pictures"
+    assert mp3d(f"predict a.png --rotate 90 {lens}")[:2] == (0, [])
+    text = Path("out/poses.json").read_text()
+    Path("first.json").write_text(text.replace('"shot": 0', '"shot": 3'))
+    assert mp3d(f"lift first.json {lens}")[:2] == (0, [])
+    [frame] = read_scene("out/poses.json").frames
+    assert (frame.shot, frame.camera.width, frame.camera.fx, frame.camera.cx) == (3, 48, 55, 22)
+    np.testing.assert_array_equal(*backgrounds([frame]), np.rot90(pixels, -1))
 
 
 @pytest.mark.parametrize(("at", "times"), [(0, 1), (3, 2)])

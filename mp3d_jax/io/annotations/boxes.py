@@ -1,9 +1,11 @@
 """The user's own person boxes, in place of the detector's."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -12,9 +14,9 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.io.annotations import image_lists
 from mp3d_jax.io.annotations.box_tables import Row, coco_rows, csv_rows
 from mp3d_jax.io.annotations.image_lists import Listed, listed_images, name_parts, short_name
-from mp3d_jax.io.fields import about, read_text, table
-from mp3d_jax.io.files import file_error, read_json
-from mp3d_jax.io.media.video import is_video
+from mp3d_jax.io.fields import about, score_scale, table, unit_score
+from mp3d_jax.io.files import as_path, file_error, read_json_or_text
+from mp3d_jax.io.media.video import is_video, stretch
 
 _OVERSHOOT = 1.05
 _Parts = tuple[str, ...]
@@ -35,17 +37,17 @@ def read_boxes(
 
     `images` says what the file's names or ids mean: COCO labels, a folder of photos, or a video.
     """
-    where = None if images is None else os.fspath(images)
+    where = None if images is None else as_path(images, "images")
     labels = where if image_lists.is_labels(where) else None
-    text = read_text(path)
-    if text.lstrip().startswith(("{", "[")) or Path(path).suffix.lower() == ".json":
-        entries = _coco(path, labels)
+    content = read_json_or_text(path)
+    if not isinstance(content, str):
+        entries = _coco(path, content, labels)
     elif labels:
         raise file_error(path, "names its own images. Give --images their folder, or nothing.")
     else:
         with about(path):
             grouped: dict[tuple[str, int | None], list[Row]] = {}
-            for row in csv_rows(text):
+            for row in csv_rows(content):
                 grouped.setdefault((row.image, row.frame), []).append(row)
         entries = [_Entry(Listed(name, index=i), rows) for (name, i), rows in grouped.items()]
     if where is not None and not labels:
@@ -80,7 +82,9 @@ class UserBoxes:
                 "all boxes lie within 2 px of the corner, like fractions of the image. "
                 "Multiply x by the width and y by the height.",
             )
-        self._top_score = max([1.0, *(row.score for row in rows)])
+        with about(path):
+            self._scale = score_scale([row.score for row in rows])
+        self._stretch = functools.cache(stretch)
         self._could_be_corners = all(row.from_extents for row in rows) and bool(
             np.all(boxes[:, 2:] > 2 * boxes[:, :2])
         )
@@ -97,12 +101,15 @@ class UserBoxes:
             entry = self._frames(source).get(index if is_video(source) else None)
             if entry is None:
                 return np.zeros((0, 4)), np.zeros(0), None
-            dataclasses.replace(entry.image, source=source).of_size(size_px)
-            for row in entry.rows:
+            image, boxes = dataclasses.replace(entry.image, source=source), _corners(entry.rows)
+            zoom = self._stretch(source) if is_video(source) else (1.0, 1.0)
+            if image.in_stored_pixels(size_px, zoom):
+                boxes = boxes * np.tile(zoom, 2)
+            for row, box in zip(entry.rows, boxes, strict=True):
                 with about(row.place):
-                    self._require_fit(np.array(row.xyxy_px), source, size_px)
-        scores = np.array([max(row.score, 0.0) / self._top_score for row in entry.rows])
-        return _corners(entry.rows), scores, entry.image.image_id
+                    self._require_fit(box, source, size_px)
+        scores = np.array([unit_score(row.score, self._scale) for row in entry.rows])
+        return boxes, scores, entry.image.image_id
 
     def unused(self) -> Mp3dError | None:
         """Says so if some boxes' name fits no image that was read, and no file beside one.
@@ -162,8 +169,7 @@ class UserBoxes:
             )
 
 
-def _coco(path: str | os.PathLike[str], labels: str | None) -> list[_Entry]:
-    document = read_json(path)
+def _coco(path: str | os.PathLike[str], document: Any, labels: str | None) -> list[_Entry]:
     name = "results" if isinstance(document, list) else "annotations"
     if labels and name != "results":
         raise file_error(path, "lists its own images. Give --images their folder or their video.")

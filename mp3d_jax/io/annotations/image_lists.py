@@ -11,17 +11,21 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.io.fields import about, identifier, number, side, table, unexpected
+from mp3d_jax.io.fields import about, frame_index, identifier, side, table
 from mp3d_jax.io.files import file_error, read_json, reading
-from mp3d_jax.io.media.kinds import PHOTO_SUFFIXES
+from mp3d_jax.io.media.file_types import PHOTO_SUFFIXES
+from mp3d_jax.io.media.metadata import TaggedFocal, video_focal
 from mp3d_jax.io.media.photos import read_photo
 from mp3d_jax.io.media.reading import natural_key
 from mp3d_jax.io.media.video import is_video, read_video
 
+SOURCE_COLUMNS = ("source", "file", "filename", "path", "image", "imagename", "imagepath", "video")
+FRAME_COLUMNS = ("frame", "frameindex", "frameidx", "framenumber", "framenum", "frameno", "frameid")
+
 
 @dataclasses.dataclass(frozen=True)
 class Listed:
-    """What is known of one image. The fields are those of `KeypointImage`."""
+    """What is known of one image. Most fields are those of `KeypointImage`."""
 
     source: str
     size_px: tuple[int, int] | None = None
@@ -29,7 +33,9 @@ class Listed:
     index: int | None = None
     time: float | None = None
     one_shot: bool = False
-    exif_focal_px: float | None = None
+    focal: TaggedFocal | None = None
+    ours: bool = False
+    """It is from our own export, whose pixels are those that a player shows."""
 
     def required_size_px(self) -> tuple[int, int]:
         if self.size_px is None:
@@ -45,6 +51,17 @@ class Listed:
             problem = f"is {real}, but is listed as {stated}. Was it resized or turned since?"
             raise file_error(self.source, problem)
         return dataclasses.replace(self, size_px=size_px)
+
+    def in_stored_pixels(self, size_px: tuple[int, int], stretch: tuple[float, float]) -> bool:
+        """Whether its coordinates must be stretched, as the frames of an anamorphic video are.
+
+        Other tools read them unstretched. Raises if the listed size is neither of the two.
+        """
+        stored = tuple(round(side / zoom) for side, zoom in zip(size_px, stretch, strict=True))
+        if self.size_px == stored:
+            return True
+        self.of_size(size_px)
+        return self.size_px is None and not self.ours
 
 
 def is_folder(path: str) -> bool:
@@ -98,11 +115,8 @@ def _image_of(result: dict[str, Any]) -> Listed:
     image_id, index = identifier(result, "image_id"), None
     source = str(result.get("file_name") or image_id)
     if result.get("frame_index") is not None and is_video(source):
-        frame = number(result, "frame_index", 0.0)
-        if not 0 <= frame < 10**15 or frame % 1:
-            raise unexpected("frame_index", frame, "a whole number from 0")
-        index = int(frame)
-    return Listed(source, image_id=image_id, index=index)
+        index = frame_index(result, "frame_index")
+    return Listed(source, image_id=image_id, index=index, ours=index is not None)
 
 
 def counts_up(numbers: Sequence[int | None], step: int = 1) -> bool:
@@ -168,8 +182,8 @@ def in_folder(images: Sequence[Listed], folder: str) -> list[Listed]:
     for image, path in zip(images, find_photos([i.source for i in images], folder), strict=True):
         if path is None:
             raise file_error(folder, f"has no photo for {image.source}. Give the folder that does.")
-        pixels, focal_px = read_photo(path)
-        image = dataclasses.replace(image, source=path, exif_focal_px=focal_px)
+        pixels, focal = read_photo(path)
+        image = dataclasses.replace(image, source=path, focal=focal)
         located.append(image.of_size((pixels.shape[1], pixels.shape[0])))
     return located
 
@@ -180,7 +194,7 @@ def frame_numbers(images: Sequence[Listed], video: str) -> list[int]:
     for image in images:
         index = frame_number(image.source) if image.index is None else image.index
         if index is None:
-            problem = f"the name {image.source} has no frame number. Give the images' folder."
+            problem = f"the name {image.source} has no frame number. Number the frames."
             raise file_error(video, problem)
         if index in names:
             problem = f"{names[index]} and {image.source} are both frame {index}. Keep one."
@@ -191,11 +205,12 @@ def frame_numbers(images: Sequence[Listed], video: str) -> list[int]:
 
 def video_frames(video: str, last: int) -> list[Listed]:
     """Every frame up to the one numbered `last`."""
-    frames = []
+    frames: list[Listed] = []
     with contextlib.closing(read_video(video)) as decoded:
         for index, (time_s, pixels) in enumerate(decoded):
             size_px = pixels.shape[1], pixels.shape[0]
-            frames.append(Listed(video, size_px, None, index, time_s, one_shot=True))
+            focal = frames[0].focal if frames else video_focal(video, size_px)
+            frames.append(Listed(video, size_px, None, index, time_s, True, focal))
             if index >= last:
                 return frames
     problem = f"has frames 0 to {len(frames) - 1}, and no frame {last}. Is it the right video?"

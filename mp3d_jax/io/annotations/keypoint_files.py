@@ -1,35 +1,60 @@
 """Whatever `mp3d lift` is given: which format it is in, and which images it belongs to."""
 
 import dataclasses
+import itertools
 import numbers
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.io import fields
-from mp3d_jax.io.annotations import image_lists, openpose
+from mp3d_jax.io.annotations import image_lists
 from mp3d_jax.io.annotations.image_lists import Listed, is_folder, is_labels, listed_images
-from mp3d_jax.io.annotations.joint_orders import RESULTS
 from mp3d_jax.io.annotations.keypoints import (
-    Found,
+    THREE_D,
+    Files,
+    Images,
     KeypointImage,
+    are_fractions,
+    counted_layouts,
+    in_pixels,
+    keypoint_counts,
     keypoint_images,
     labelled_people,
-    layouts_of,
+    named_layouts,
     people_by_image,
-    require_pixels,
 )
+from mp3d_jax.io.annotations.landmark_csv import is_landmark_csv, read_landmark_csv
+from mp3d_jax.io.annotations.mmpose import is_mmpose, read_mmpose
+from mp3d_jax.io.annotations.openpose import is_openpose, read_openpose
+from mp3d_jax.io.annotations.ultralytics import is_ultralytics, read_ultralytics
 from mp3d_jax.io.fields import MAX_PX, about, table
-from mp3d_jax.io.files import file_error, read_json
+from mp3d_jax.io.files import as_path, file_error, read_json_or_text, reading
+from mp3d_jax.io.media.video import stretch
 from mp3d_jax.io.results.poses_json import is_scene, parse_scene
 from mp3d_jax.scene import Scene
 
-_Images = list[tuple[Listed, list[Found]]]
 _Size = tuple[int, int]
+
+
+class Format(NamedTuple):
+    name: str
+    recognises: Callable[[Any], bool]
+    """From what a file's JSON holds, or else from its text."""
+    read: Callable[[Files, Skeleton], Images]
+
+
+FORMATS = (
+    Format("OpenPose's JSON", is_openpose, read_openpose),
+    Format("MMPose's JSON", is_mmpose, read_mmpose),
+    Format("Ultralytics' labels", is_ultralytics, read_ultralytics),
+    Format("a CSV of MediaPipe's landmarks", is_landmark_csv, read_landmark_csv),
+)
+"""Those that name their images after their files. Any other JSON is taken for COCO's."""
 
 
 def read_keypoint_input(
@@ -39,66 +64,86 @@ def read_keypoint_input(
     images: str | os.PathLike[str] | None = None,
     image_size: Sequence[Any] | None = None,
 ) -> Scene | list[KeypointImage]:
-    """A `poses.json`, COCO labels or results, or OpenPose's folder or one of its files.
+    """A `poses.json`, COCO labels or results, or a file or a folder in one of `FORMATS`.
 
     Args:
         images: The photos' folder, the video, or COCO labels that list them.
         image_size: Instead, the width and height of every image.
     """
     path, size_px = os.fspath(path), _checked_size(image_size, images)
-    where = None if images is None else os.fspath(images)
-    if is_folder(path):
-        return _openpose(path, openpose.openpose_files(path), skeleton, where, size_px)
-    document = read_json(path)
-    if is_scene(document):
+    where = None if images is None else as_path(images, "images")
+    labels = where if is_labels(where) else None
+    paths = _files_in(path) if is_folder(path) else [path]
+    files = ((file, read_json_or_text(file)) for file in paths)
+    # The file of an image with nobody is empty, and shows no format.
+    first = []
+    for file, content in files:
+        first.append((file, content))
+        if content.strip() if isinstance(content, str) else content:
+            break
+    with about(file):
+        kind = next((kind for kind in FORMATS if kind.recognises(content)), None)
+    if kind:
+        found = kind.read(itertools.chain(first, files), skeleton)
+        if labels:
+            found = _named_in(found, labels)
+        elif where is None and len(found) == len(paths):
+            pairs = zip(paths, found, strict=True)
+            found = [(dataclasses.replace(i, source=file), people) for file, (i, people) in pairs]
+    elif isinstance(content, str) or file != path:
+        raise file_error(file, _unknown(content))
+    elif is_scene(content):
         if where is not None or size_px:
             raise file_error(path, "knows its images. Leave out --images and --image-size.")
-        return parse_scene(document, path)
-    if openpose.is_openpose(document):
-        return _openpose(path, [path], skeleton, where, size_px)
-    if isinstance(document, list):
-        found = _results(document, path, skeleton, where if is_labels(where) else None)
-    elif is_labels(where):
+        return parse_scene(content, path)
+    elif isinstance(content, list):
+        found = _coco_results(content, path, skeleton, labels)
+    elif labels:
         raise file_error(path, "lists its own images. Give --images their folder or their video.")
     else:
         with about(path):
-            found = labelled_people(document, skeleton, sized=where is None and not size_px)
-    return _located(path, found, skeleton, where, size_px, whole=isinstance(document, list))
+            found = labelled_people(content, skeleton, sized=where is None and not size_px)
+    whole = kind is None and isinstance(content, list)
+    return _located(path, found, skeleton, None if labels else where, size_px, whole=whole)
 
 
-def _openpose(
-    path: str, files: list[str], skeleton: Skeleton, where: str | None, size_px: _Size | None
-) -> list[KeypointImage]:
-    found = openpose.read_openpose(files, skeleton)
-    with about(path):
-        require_pixels(found, "Run OpenPose with --keypoint_scale 0.")
-    if where is None:
-        found = [
-            (dataclasses.replace(image, source=file), people)
-            for file, (image, people) in zip(files, found, strict=True)
-        ]
-    elif is_labels(where):
-        found = _named_in(found, where)
-    return _located(path, found, skeleton, where, size_px, whole=False)
+def _files_in(folder: str) -> list[str]:
+    with reading(folder):
+        names = [path.name for path in Path(folder).iterdir() if path.name[0] != "."]
+    # Other files may lie beside them, such as a calibration or a list of classes.
+    for ending in "_keypoints.json", ".json", ".txt":
+        if own := [n for n in names if n.lower().endswith(ending) and n != "classes.txt"]:
+            return [str(Path(folder, name)) for name in image_lists.in_natural_order(own)]
+    raise file_error(folder, "holds no JSON files and no labels. Give the keypoints' own folder.")
+
+
+def _unknown(content: Any) -> str:
+    if isinstance(content, str) and content.lstrip().startswith(("HIERARCHY", "PathFileType")):
+        return THREE_D
+    known = ", ".join(kind.name for kind in FORMATS)
+    return f"holds no keypoints in a known format. Give {known}, or one file of COCO's JSON."
 
 
 def _located(
     path: str,
-    found: _Images,
+    found: Images,
     skeleton: Skeleton,
     where: str | None,
     size_px: _Size | None,
     *,
     whole: bool,
 ) -> list[KeypointImage]:
-    sized = all(image.size_px for image, _ in found)
-    if where is not None and not is_labels(where):
-        found = _with_pixels(found, where, whole=whole)
+    with about(path):
+        fractions = are_fractions(found)
+    # Fractions fit any size, and so cannot show that it is wrong.
+    unchecked = not fractions and not all(image.size_px for image, _ in found)
+    if where is not None:
+        found = _with_pixels(found, where, whole=whole, fractions=fractions)
     with about(path):
         if size_px:
             found = [(image.of_size(size_px), people) for image, people in found]
-        images = keypoint_images(found, skeleton)
-        if not sized:
+        images = keypoint_images(in_pixels(found), skeleton)
+        if unchecked:
             _require_inside(images)
         return images
 
@@ -108,35 +153,24 @@ def _checked_size(size: Sequence[Any] | None, images: Any) -> _Size | None:
         return None
     if images is not None:
         raise Mp3dError("Give either --images or --image-size, not both.")
-    whole = all(isinstance(x, numbers.Integral) and 1 <= int(x) <= MAX_PX for x in size)
-    if len(size) != 2 or not whole:
-        raise Mp3dError(f"The image size is {list(size)}; give a width and a height in pixels.")
-    return int(size[0]), int(size[1])
+    sides = list(size) if np.iterable(size) else [size]
+    whole = all(isinstance(x, numbers.Integral) and 1 <= int(x) <= MAX_PX for x in sides)
+    if len(sides) != 2 or not whole:
+        raise Mp3dError(f"The image size is {sides}; give a width and a height in pixels.")
+    return int(sides[0]), int(sides[1])
 
 
-def _results(document: list[Any], path: str, skeleton: Skeleton, labels: str | None) -> _Images:
+def _coco_results(document: list[Any], path: str, skeleton: Skeleton, labels: str | None) -> Images:
     listed, layouts = None, {}
     if labels:
         labelled = image_lists.read_labels(labels)
         with about(labels):
-            listed = listed_images(labelled)
-            # Labels of boxes alone, or COCO's test-dev, may name no joints.
-            if any(c.get("keypoints") for c in table({"categories": []} | labelled, "categories")):
-                layouts = layouts_of(labelled, skeleton)
+            listed, layouts = listed_images(labelled), named_layouts(labelled, skeleton)
     with about(path):
         results = table({"results": document}, "results")
-        counts = set()
-        for i, result in enumerate(results):
-            with about(f"results[{i}]"):
-                if result.get("keypoints"):
-                    counts.add(fields.numbers(result, "keypoints").size)
+        counts = keypoint_counts(results, "results")
         if not counts <= {3 * len(layout) for layout in layouts.values()}:
-            if unknown := counts - {3 * count for count in RESULTS}:
-                raise Mp3dError(
-                    f'"keypoints" has {min(unknown)} numbers, where COCO\'s 17 joints have 51. '
-                    "For other joints, give --images a COCO labels file that names them."
-                )
-            layouts = {f"#{count}": RESULTS[count // 3] for count in counts}
+            layouts = counted_layouts(results, "results")
         listed = image_lists.images_of_results(results) if listed is None else listed
         people = people_by_image(results, layouts, skeleton, listed, "results")
         if counts and not any(p.confidence.any() for group in people.values() for p in group):
@@ -144,8 +178,8 @@ def _results(document: list[Any], path: str, skeleton: Skeleton, labels: str | N
     return [(listed[key], people[key]) for key in listed]
 
 
-def _named_in(found: _Images, labels: str) -> _Images:
-    """OpenPose's images, as COCO labels list them."""
+def _named_in(found: Images, labels: str) -> Images:
+    """The same images, as COCO labels list them."""
     document = image_lists.read_labels(labels)
     with about(labels):
         by_name: dict[str, list[Listed]] = {}
@@ -160,18 +194,20 @@ def _named_in(found: _Images, labels: str) -> _Images:
     return named
 
 
-def _with_pixels(found: _Images, images: str, *, whole: bool) -> _Images:
+def _with_pixels(found: Images, images: str, *, whole: bool, fractions: bool) -> Images:
     """With `whole`, a video's frames that the file passes over are there too, with nobody."""
     listed = [image for image, _ in found]
     if is_folder(images):
         located = image_lists.in_folder(listed, images)
         return [(image, people) for image, (_, people) in zip(located, found, strict=True)]
     numbered = dict(zip(image_lists.frame_numbers(listed, images), found, strict=True))
-    result: _Images = []
+    result: Images = []
+    zoom = stretch(images)
     for index, frame in enumerate(image_lists.video_frames(images, max(numbered, default=0))):
         if index in numbered:
             image, people = numbered[index]
-            image.of_size(frame.required_size_px())
+            if image.in_stored_pixels(frame.required_size_px(), zoom) and not fractions:
+                people = [person.scaled(zoom) for person in people]
             result.append((dataclasses.replace(frame, image_id=image.image_id), people))
         elif whole:
             result.append((frame, []))

@@ -10,41 +10,40 @@ from jaxtyping import Float
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.io.annotations.image_lists import Listed, counts_up, in_natural_order
-from mp3d_jax.io.annotations.joint_orders import OPENPOSE
-from mp3d_jax.io.annotations.keypoints import Found, parse_person
+from mp3d_jax.io.annotations.image_lists import Listed, counts_up
+from mp3d_jax.io.annotations.keypoints import BY_COUNT, THREE_D, Files, Found, Images, person_of
 from mp3d_jax.io.fields import about, numbers, table
-from mp3d_jax.io.files import file_error, read_json, reading
+from mp3d_jax.io.files import file_error
 
 _VIDEO_DIGITS = 12
+
+
+def _sides(*parts: str) -> tuple[str, ...]:
+    return tuple(f"{side}_{part}" for side in ("right", "left") for part in parts)
+
+
+# OpenPose's "neck" is midway between the shoulders, and so below ours.
+_UPPER = ("nose", "thorax", *_sides("shoulder", "elbow", "wrist"))
+_LOWER = (*_sides("hip", "knee", "ankle"), *_sides("eye"), *_sides("ear"))
+_ORDERS = BY_COUNT | {
+    18: Skeleton(_UPPER + _LOWER),
+    25: Skeleton((*_UPPER, "pelvis", *_LOWER, *("",) * 6)),
+}
 
 
 def is_openpose(document: Any) -> bool:
     return isinstance(document, dict) and isinstance(document.get("people"), list)
 
 
-def openpose_files(folder: str) -> list[str]:
-    with reading(folder):
-        names = [path.name for path in Path(folder).iterdir()]
-    names = [name for name in names if name.lower().endswith(".json") and name[0] != "."]
-    # Other JSON files may lie beside them, such as a calibration.
-    names = [name for name in names if name.endswith("_keypoints.json")] or names
-    if not names:
-        raise file_error(folder, "holds no JSON files. Give the folder of OpenPose's --write_json.")
-    return [str(Path(folder, name)) for name in in_natural_order(names)]
-
-
-def read_openpose(paths: Sequence[str], skeleton: Skeleton) -> list[tuple[Listed, list[Found]]]:
+def read_openpose(files: Files, skeleton: Skeleton) -> Images:
     """Each file's image, named as OpenPose had it, and its people in no lasting order."""
-    people, bodies = [], []
-    for path in paths:
-        document = read_json(path)
+    paths, people, bodies = [], [], []
+    for path, document in files:
         with about(path):
-            if not is_openpose(document):
-                raise Mp3dError('has no "people" list, as OpenPose writes. Move it elsewhere.')
             rows = [_xyc(row, i) for i, row in enumerate(table(document, "people"))]
             bodies += (own := [xyc for xyc in rows if len(xyc)])
             people.append([_person(xyc, skeleton) for xyc in own])
+        paths.append(path)
     if _are_body_25b([xyc for xyc in bodies if len(xyc) == 25]):
         problem = "has 25 joints in another order than BODY_25, such as BODY_25B's. Use BODY_25."
         raise file_error(paths[0], problem)
@@ -54,10 +53,12 @@ def read_openpose(paths: Sequence[str], skeleton: Skeleton) -> list[tuple[Listed
 def _xyc(row: dict[str, Any], i: int) -> Float[np.ndarray, "joint 3"]:
     with about(f"people[{i}]"):
         key = next((key for key in ("pose_keypoints_2d", "pose_keypoints") if key in row), None)
+        if row.get("pose_keypoints_3d") and not row.get(key or ""):
+            raise Mp3dError(THREE_D)
         if key is None:
             raise Mp3dError('"pose_keypoints_2d" is missing. Give what OpenPose wrote.')
         values = numbers(row, key)
-        if values.size and values.size / 3 not in OPENPOSE:
+        if values.size and values.size / 3 not in _ORDERS:
             raise Mp3dError(
                 f'"{key}" has {values.size} numbers, in no order that is known. '
                 "Use the BODY_25 or the COCO model, which give 75 and 54."
@@ -67,10 +68,8 @@ def _xyc(row: dict[str, Any], i: int) -> Float[np.ndarray, "joint 3"]:
 
 def _person(xyc: Float[np.ndarray, "joint 3"], skeleton: Skeleton) -> Found:
     # OpenPose gives a person no score.
-    row = {"keypoints": xyc.tolist(), "score": float(np.nan_to_num(xyc[:, 2]).clip(0, 1).mean())}
-    person = parse_person(row, {"": OPENPOSE[len(xyc)]}, skeleton)
-    assert person
-    return person
+    score = float(np.nan_to_num(xyc[:, 2]).clip(0, 1).mean())
+    return person_of(xyc, _ORDERS[len(xyc)], skeleton, score=score)
 
 
 def _are_body_25b(bodies: list[np.ndarray]) -> bool:

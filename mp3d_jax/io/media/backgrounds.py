@@ -8,6 +8,7 @@ from jaxtyping import UInt8
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.io.media.photos import read_preview
+from mp3d_jax.io.media.pixels import rotated
 from mp3d_jax.io.media.span import Span
 from mp3d_jax.io.media.video import video_frames
 from mp3d_jax.io.results.shots import from_video
@@ -36,9 +37,13 @@ def _photo_pixels(frame: Frame, enough_px: int | None) -> np.ndarray | None:
     if frame.pixels is None:
         with contextlib.suppress(Mp3dError):
             pixels, size = read_preview(frame.source, enough_px)
-            if size == (frame.camera.width, frame.camera.height):
-                return pixels
+            return _as_seen(frame, pixels, size)
     return None
+
+
+def _as_seen(frame: Frame, pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray | None:
+    fits = (size[::-1] if frame.rotate % 180 else size) == (frame.camera.width, frame.camera.height)
+    return rotated(pixels, frame.rotate) if fits else None
 
 
 def _video_pixels(shot: Sequence[Frame]) -> Iterator[np.ndarray | None]:
@@ -48,10 +53,10 @@ def _video_pixels(shot: Sequence[Frame]) -> Iterator[np.ndarray | None]:
         with contextlib.closing(video_frames(shot[0].source, span)) as video:
             for index, _, read in video:
                 while done < len(shot) and shot[done].index <= index:
-                    camera = shot[done].camera
-                    pixels = read() if shot[done].index == index else None
-                    same = pixels is not None and pixels.shape[:2] == (camera.height, camera.width)
-                    yield pixels if same else None
+                    if shot[done].index == index:
+                        yield _as_seen(shot[done], pixels := read(), pixels.shape[1::-1])
+                    else:
+                        yield None
                     done += 1
                 if done == len(shot):
                     break

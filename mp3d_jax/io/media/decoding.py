@@ -12,6 +12,7 @@ _CLOCK_RESET_S = 0.5
 _COUNTABLE_FORMATS = ("mov", "matroska")
 _COUNTABLE_CODECS = ("h264", "hevc", "vp9", "av1", "prores", "dnxhd", "mjpeg")
 _H264_IDR = 5
+_SELF_CHECKING_CODECS = ("h264", "mpeg2video")
 
 
 def duration_s(container: Any, stream: Any) -> float:
@@ -28,7 +29,17 @@ def frame_step_s(stream: Any) -> float:
 class Decoding:
     """One pass over a PyAV stream. Frames before `start_s` may be passed over undecoded."""
 
-    def __init__(self, container: Any, stream: Any, start_s: float) -> None:
+    def __init__(self, container: Any, stream: Any, start_s: float, threads: int) -> None:
+        """Threads report damage late and out of turn, so a pass with several ends at any sign."""
+        decoder = stream.codec_context
+        decoder.thread_count, decoder.thread_type, self._threaded = threads, "AUTO", threads > 1
+        self.gave_up = False
+        # A transport stream states no length, and marks sound packets as corrupt where
+        # recordings were joined or padded. Only its decoder can tell.
+        self._transport = container.format.name == "mpegts"
+        self._decoder_judges = (
+            self._transport and decoder.codec.canonical_name in _SELF_CHECKING_CODECS
+        )
         self._container, self._stream, self._start_s = container, stream, start_s
         self._step_s = frame_step_s(stream)
         # AVI stores no presentation times, and FFmpeg's guesses come out of order.
@@ -51,6 +62,9 @@ class Decoding:
     def __iter__(self) -> Iterator[tuple[int, float, Any]]:
         """The sound frames. After damage they begin again at the next key frame."""
         for frame in self._frames():
+            if self._threaded and frame.is_corrupt:
+                self.gave_up = True
+                return
             self._advance(frame)
             # A flawed key frame is kept, as some cameras write no others.
             if frame.key_frame and self._key_since_damage:
@@ -88,19 +102,24 @@ class Decoding:
 
         decoder = self._stream.codec_context
         for packet in self._from_start(self._packets()):
-            if not packet.is_corrupt:
+            if not packet.is_corrupt or (self._decoder_judges and not self._threaded):
                 with contextlib.suppress(av.FFmpegError):
                     frames = decoder.decode(packet)
                     self._key_since_damage |= packet.is_keyframe
                     yield from frames
                     continue
+            if self._threaded:
+                self.gave_up = True
+                return
             # A recording may begin between two key frames, and that is no damage.
             if self.index >= 0 or packet.is_keyframe:
                 self._note_damage()
                 self._broken, self._key_since_damage = True, False
                 self.index += self.index >= 0
-        with contextlib.suppress(av.FFmpegError):
+        try:
             yield from decoder.decode(None)
+        except av.FFmpegError:
+            self.gave_up = self._threaded
 
     def _from_start(self, packets: Iterator[Any]) -> Iterator[Any]:
         """Leaves out the packets that no frame from `start_s` on builds on."""
@@ -151,7 +170,8 @@ class Decoding:
             cut = True
         # A file that was cut between two packets ends without any error.
         missing_s = duration_s(self._container, self._stream) - reached_s
-        self.cut_short = cut or missing_s > _DURATION_SLACK_S + self._step_s
+        short = cut or missing_s > _DURATION_SLACK_S + self._step_s
+        self.cut_short = short and not self._transport
 
     def _note_damage(self) -> None:
         if self.damage_s is None and self.time_s + self._step_s >= self._start_s:

@@ -1,13 +1,17 @@
-"""One photo file as upright RGB."""
+"""Photo files as upright RGB."""
 
+import collections
 import contextlib
+import functools
 import io
 import logging
 import math
 import os
+import re
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +21,8 @@ from PIL import ExifTags, Image, TiffImagePlugin
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.io.files import file_error, reading
-from mp3d_jax.io.media.exif import exif_focal_px, exif_orientation
-from mp3d_jax.io.media.kinds import require_file
+from mp3d_jax.io.media.file_types import require_file
+from mp3d_jax.io.media.metadata import TaggedFocal, exif_focal, exif_orientation
 from mp3d_jax.io.media.pixels import pillow_to_rgb
 
 MAX_PHOTO_PIXELS = 256_000_000
@@ -26,7 +30,12 @@ MAX_PHOTO_PIXELS = 256_000_000
 MAX_PHOTO_BYTES = 2**31
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM")
 _THUMBNAIL_PX = 1024
+_PILLOW = re.compile(r"PIL\.|pillow_heif")
 _STDERR = threading.Lock()
+_MOST_PIXELS_AHEAD = 100_000_000
+_MOST_THREADS = 16
+
+Photo = tuple[UInt8[np.ndarray, "height width 3"], TaggedFocal | None]
 
 pillow_heif.register_heif_opener()
 # Pillow refuses images of twice this limit, and its default would refuse a 200-megapixel phone's.
@@ -36,11 +45,47 @@ if Image.MAX_IMAGE_PIXELS is not None:
 logging.getLogger("PIL").addHandler(logging.NullHandler())
 
 
-def read_photo(source: str) -> tuple[UInt8[np.ndarray, "height width 3"], float | None]:
-    """The pixels, and the focal length in pixels if EXIF gives one."""
+def read_photo(source: str) -> Photo:
+    """The pixels, and the focal length if EXIF gives one."""
     with _opened(source) as image:
-        focal_px = exif_focal_px(image)  # Before loading, which closes a TIFF's tags off.
-        return _upright(image), focal_px
+        focal = exif_focal(image)  # Before loading, which closes a TIFF's tags off.
+        return _upright(image), focal
+
+
+def decoding_threads() -> int:
+    """As many as this job may use, which on a cluster is less than the machine has."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, _MOST_THREADS)
+
+
+def decoded_ahead(sources: Iterable[str]) -> Generator[Callable[[], Photo], None, None]:
+    """For each photo in turn, a function that gives what `read_photo` does, or raises its error.
+
+    Meanwhile threads decode the next ones, up to a limit on their pixels.
+    """
+    threads = decoding_threads()
+    pool = ThreadPoolExecutor(threads, "mp3d-decode")
+    waiting: collections.deque[tuple[int, Callable[[], Photo]]] = collections.deque()
+    try:
+        for source in sources:
+            cost = _pixels_ahead(source)
+            while waiting and (
+                len(waiting) > threads or cost + sum(c for c, _ in waiting) > _MOST_PIXELS_AHEAD
+            ):
+                yield waiting.popleft()[1]
+            read = functools.partial(read_photo, source)
+            waiting.append((cost, read if cost > _MOST_PIXELS_AHEAD else pool.submit(read).result))
+        while waiting:
+            yield waiting.popleft()[1]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _pixels_ahead(source: str) -> int:
+    """By the header. A TIFF counts as too large, since stderr is shut while it is decoded."""
+    with contextlib.suppress(Mp3dError), _opened(source) as image:
+        return MAX_PHOTO_PIXELS if image.format == "TIFF" else image.width * image.height
+    return 0
 
 
 def read_preview(
@@ -64,12 +109,11 @@ def _opened(source: str) -> Iterator[Image.Image]:
         raise file_error(source, problem)
     with reading(source), Path(source).open("rb") as file:
         try:
-            # Pillow warns of large images and of flawed metadata, neither of which matters here.
-            with warnings.catch_warnings(action="ignore"):
-                image = Image.open(file, formats=_FORMATS)
-                if image.width * image.height > MAX_PHOTO_PIXELS:
-                    raise Image.DecompressionBombError
-                yield image
+            _silence_pillow()
+            image = Image.open(file, formats=_FORMATS)
+            if image.width * image.height > MAX_PHOTO_PIXELS:
+                raise Image.DecompressionBombError
+            yield image
         except Mp3dError as error:
             raise file_error(source, str(error)) from error
         except Image.DecompressionBombError as error:
@@ -82,6 +126,15 @@ def _opened(source: str) -> Iterator[Image.Image]:
         except Exception as error:  # The decoders share no exception type.
             problem = f"is damaged or cut short ({str(error).strip()}). Copy or export it again."
             raise file_error(source, problem) from error
+
+
+def _silence_pillow() -> None:
+    """It warns of large images and of flawed metadata, neither of which matters here.
+
+    The filter stays, because `warnings.catch_warnings` is not safe on threads.
+    """
+    if ("ignore", None, Warning, _PILLOW, 0) not in warnings.filters[:1]:
+        warnings.filterwarnings("ignore", module=_PILLOW.pattern)
 
 
 def _unidentified(file: io.BufferedReader) -> str:

@@ -10,7 +10,7 @@ from jaxtyping import Shaped, UInt8
 from PIL import Image, ImageCms
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.io.media.exif import exif_orientation
+from mp3d_jax.io.media.metadata import exif_orientation
 
 # Resampling a float image overshoots its range a little.
 _OVERSHOOT = 0.25
@@ -77,6 +77,14 @@ def pillow_to_rgb(image: Image.Image) -> UInt8[np.ndarray, "height width 3"]:
         place = slice(height - bottom, height - top) if backwards else slice(top, bottom)
         pixels[np.s_[:, place] if crossed else place] = np.asarray(band)
     return pixels
+
+
+def rotated(pixels: UInt8[np.ndarray, "_ _ 3"], degrees: int) -> UInt8[np.ndarray, "_ _ 3"]:
+    """Clockwise, by a multiple of 90 degrees."""
+    if not degrees:
+        return pixels
+    whole = np.ascontiguousarray(pixels).view("V3")  # Four times as fast as turning their bytes.
+    return np.ascontiguousarray(np.rot90(whole, -degrees // 90)).view(np.uint8)
 
 
 def _rgb(image: Image.Image, to_srgb: ImageCms.ImageCmsTransform | None) -> Image.Image:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import itertools
 import os
 import re
@@ -13,13 +14,11 @@ from jaxtyping import UInt8
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.io.files import file_error, reading
-from mp3d_jax.io.media.kinds import PHOTO_SUFFIXES, VIDEO_SUFFIXES, is_video
-from mp3d_jax.io.media.photos import read_photo
-from mp3d_jax.io.media.pixels import as_rgb
+from mp3d_jax.io.media.file_types import PHOTO_SUFFIXES, VIDEO_SUFFIXES, is_video
+from mp3d_jax.io.media.metadata import TaggedFocal, video_focal
+from mp3d_jax.io.media.photos import Photo, decoded_ahead
 from mp3d_jax.io.media.span import WHOLE, Span
 from mp3d_jax.io.media.video import count_frames, video_frames
-
-__all__ = ["Picture", "as_rgb", "count_pictures", "read_media"]
 
 _Report = Callable[[Mp3dError], None]
 
@@ -34,7 +33,7 @@ class Picture:
     """Seconds from a video's first frame."""
     pixels: UInt8[np.ndarray, "height width 3"] = dataclasses.field(repr=False)
     """Upright RGB. May be read-only."""
-    exif_focal_px: float | None
+    focal: TaggedFocal | None
     shot: int
     """Shared by the pictures of one camera, which come together and have one size."""
 
@@ -46,19 +45,22 @@ def read_media(
     on_error: Callable[[Mp3dError], None] | None = None,
     span: Span = WHOLE,
 ) -> Iterator[Picture]:
-    """Decode the inputs in order, one picture at a time.
+    """Decode the inputs in order. Threads work a few pictures ahead.
 
     A video is a shot, and so is each photo. With `sequence`, a folder's photos are one shot, as
     are photos listed next to each other. A bad file raises, or is passed to `on_error`.
     The times of `span` apply to each video, and its stride to each video and sequence.
     """
     report = on_error or _raise
-    for shot, sources in enumerate(_shots(inputs, sequence, report)):
-        if is_video(sources[0]):
-            with _reported(report):
-                yield from _video_shot(sources[0], shot, span)
-        else:
-            yield from _photo_shot(sources, shot, span.stride, report)
+    shots = [(sources, is_video(sources[0])) for sources in _shots(inputs, sequence, report)]
+    wanted = (source for sources, video in shots if not video for source in sources[:: span.stride])
+    with contextlib.closing(decoded_ahead(wanted)) as photos:
+        for shot, (sources, video) in enumerate(shots):
+            if video:
+                with _reported(report):
+                    yield from _video_shot(sources[0], shot, span)
+            else:
+                yield from _photo_shot(sources, shot, span.stride, photos, report)
 
 
 def count_pictures(
@@ -121,21 +123,29 @@ def natural_key(source: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], source
 
 
-def _photo_shot(sources: list[str], shot: int, stride: int, report: _Report) -> Iterator[Picture]:
+def _photo_shot(
+    sources: list[str],
+    shot: int,
+    stride: int,
+    photos: Iterator[Callable[[], Photo]],
+    report: _Report,
+) -> Iterator[Picture]:
     shape = None
     for index, source in itertools.islice(enumerate(sources), 0, None, stride):
         with _reported(report):
-            pixels, focal_px = read_photo(source)
+            pixels, focal = next(photos)()
             shape = shape or pixels.shape
             if pixels.shape != shape:
                 problem = f"is {_size(pixels.shape)} in a sequence of {_size(shape)} frames."
                 raise file_error(source, f"{problem} Remove it, or leave out --sequence.")
-            yield Picture(source, index, None, pixels, focal_px, shot)
+            yield Picture(source, index, None, pixels, focal, shot)
 
 
 def _video_shot(source: str, shot: int, span: Span) -> Iterator[Picture]:
-    for index, time_s, pixels in video_frames(source, span):
-        yield Picture(source, index, time_s, pixels(), None, shot)
+    focal = functools.cache(functools.partial(video_focal, source))
+    for index, time_s, read in video_frames(source, span):
+        pixels = read()
+        yield Picture(source, index, time_s, pixels, focal(pixels.shape[1::-1]), shot)
 
 
 def _size(shape: tuple[int, ...]) -> str:

@@ -12,17 +12,69 @@ from jaxtyping import UInt8
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.io.files import file_error, reading
 from mp3d_jax.io.media.decoding import Decoding, duration_s, frame_step_s
-from mp3d_jax.io.media.kinds import is_video, require_file
+from mp3d_jax.io.media.file_types import is_video, require_file
+from mp3d_jax.io.media.photos import decoding_threads
 from mp3d_jax.io.media.span import WHOLE, Span
-from mp3d_jax.io.media.video_pixels import Screen
 
-__all__ = ["count_frames", "is_video", "read_video", "video_frames"]
+__all__ = ["count_frames", "is_video", "read_video", "stretch", "video_frames"]
 
 MAX_FRAME_PIXELS = 100_000_000
 # FFmpeg goes by content, and would follow a playlist to the files and addresses that it names.
 _FORMATS = (
     "mov,matroska,avi,asf,flv,ogg,mxf,mpeg,mpegts,mpegvideo,m4v,h264,hevc,yuv4mpegpipe,dv,gif"
 )
+# Numbers from ITU-T H.273.
+_BT709 = 1
+_HDR_TRANSFERS = (16, 18)  # PQ and HLG
+_ASPECT_TOLERANCE = 0.02
+
+
+class Screen:
+    """Upright RGB with square pixels, in the size and orientation of a video's first frame."""
+
+    def __init__(self, stream: Any, first: Any) -> None:
+        from av.video.reformatter import VideoReformatter
+
+        self._stored = first.width, first.height
+        self._matrix = _display_matrix(first)
+        # One for all frames, because its table for HDR takes seconds to build.
+        self._reformatter = VideoReformatter()
+        self.size = max(round(first.width * (stream.sample_aspect_ratio or 1)), 1), first.height
+        """Before it is turned upright."""
+
+    @property
+    def stretch(self) -> tuple[float, float]:
+        """By how much the upright frame is wider and higher than its stored pixels."""
+        factor = self.size[0] / self._stored[0]
+        return (1.0, factor) if abs(self._matrix[1]) > abs(self._matrix[0]) else (factor, 1.0)
+
+    def fits(self, frame: Any) -> bool:
+        """A call or a live stream changes its resolution, but not its shape."""
+        width, height = self._stored
+        return abs(frame.width * height / (frame.height * width) - 1) < _ASPECT_TOLERANCE
+
+    def show(self, frame: Any) -> UInt8[np.ndarray, "height width 3"]:
+        colours: dict[str, Any] = {}
+        if frame.color_trc in _HDR_TRANSFERS:
+            colours = {"dst_color_trc": _BT709, "dst_color_primaries": _BT709}
+        pixels = self._reformatter.reformat(frame, *self.size, "rgb24", **colours).to_ndarray()
+        pixels = pixels.view("V3")  # Whole pixels are turned four times as fast as their bytes.
+        a, b, c, d = self._matrix
+        if abs(b) > abs(a):
+            pixels, a, d = pixels.swapaxes(0, 1), c, b
+        pixels = pixels[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+        return np.ascontiguousarray(pixels).view(np.uint8)
+
+
+def _display_matrix(frame: Any) -> tuple[int, ...]:
+    """(a, b, c, d), where the pixel at (x, y) is shown at (ax + cy, bx + dy).
+
+    `frame.rotation` alone would take a mirrored clip for one that is upside down.
+    """
+    data = frame.side_data.get("DISPLAYMATRIX")
+    if data is None:
+        return 1, 0, 0, 1
+    return tuple(np.frombuffer(bytes(data), np.int32)[[0, 1, 3, 4]].tolist())
 
 
 def read_video(
@@ -42,26 +94,29 @@ def video_frames(
 
     A damaged file yields the frames that are sound, and then raises.
     """
-    container, stream = _open(source)
     start_s, end_s = span.bounds_s
-    with container:
-        decoding = Decoding(container, stream, start_s)
-        screen, first, count = None, None, 0
-        for index, time_s, frame in decoding:
-            screen = screen or _screen(source, stream, frame)
-            if time_s >= end_s:
-                break
-            if time_s < start_s:
-                continue
-            first = index if first is None else first
-            if (index - first) % span.stride:
-                continue
-            if not screen.fits(frame):
-                problem = f"changes its shape to {frame.width}x{frame.height} at {time_s:.2f} s."
-                raise file_error(source, f"{problem} Split it there.")
-            count += 1
-            yield index, time_s, functools.partial(_pixels, source, screen, frame)
-        promised = _count(container, stream, span) or 0
+    screen, first, last, count = None, None, -1, 0
+    for threads in decoding_threads(), 1:
+        container, stream = _open(source)
+        with container:
+            decoding = Decoding(container, stream, start_s, threads)
+            for index, time_s, frame in decoding:
+                screen = screen or _screen(source, stream, frame)
+                if time_s >= end_s:
+                    break
+                if time_s < start_s or index <= last:
+                    continue
+                first, last = index if first is None else first, index
+                if (index - first) % span.stride:
+                    continue
+                if not screen.fits(frame):
+                    shape = f"{frame.width}x{frame.height} at {time_s:.2f} s"
+                    raise file_error(source, f"changes its shape to {shape}. Split it there.")
+                count += 1
+                yield index, time_s, functools.partial(_pixels, source, screen, frame)
+            promised = _count(container, stream, span) or 0
+        if not decoding.gave_up:
+            break
 
     if screen is None:
         # Some decoders refuse a frame that is too large without telling its size.
@@ -76,6 +131,15 @@ def video_frames(
         raise file_error(source, f"{problem} Copy it again.")
     if not count:
         raise _empty_range(source, span, decoding.time_s)
+
+
+def stretch(source: str) -> tuple[float, float]:
+    """From the pixels that OpenCV decodes to ours. Only anamorphic video has other than (1, 1)."""
+    container, stream = _open(source)
+    with container:
+        for _, _, frame in Decoding(container, stream, 0.0, 1):
+            return Screen(stream, frame).stretch
+    return 1.0, 1.0
 
 
 def count_frames(source: str, span: Span = WHOLE) -> int | None:

@@ -3,7 +3,8 @@
 import dataclasses
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from PIL import Image
@@ -11,9 +12,10 @@ from PIL import Image
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.io.exports import FORMATS, export_scene, require_ids
-from mp3d_jax.io.files import replacing, writing
+from mp3d_jax.io.files import as_path, replacing, writing
 from mp3d_jax.io.media.backgrounds import backgrounds
 from mp3d_jax.io.media.mp4 import write_mp4
+from mp3d_jax.io.results.manifest import recording, remove_earlier
 from mp3d_jax.io.results.names import Names, spare_inputs
 from mp3d_jax.io.results.poses_json import write_scene
 from mp3d_jax.io.results.shots import from_video, shots_of
@@ -25,13 +27,15 @@ POSES = "poses.json"
 PICTURES = "pictures"
 """A subfolder, so that a run into the input folder does not add to the next run's photos."""
 MESHES, EXPORTS, VIEWER = "meshes", "exports", "viewer.html"
+_EXPORTED: weakref.WeakKeyDictionary[Scene, list[Path]] = weakref.WeakKeyDictionary()
+"""So that saving a scene does not take its own exports for an earlier result's."""
 
 
 def prepare_folder(
     folder: str | os.PathLike[str], inputs: Iterable[str | os.PathLike[str]]
 ) -> None:
     """Make the output folder. Called before long work, it fails early where saving would."""
-    folder = Path(folder)
+    folder = Path(as_path(folder, "The output folder"))
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -40,10 +44,19 @@ def prepare_folder(
 
 def save_scene(scene: Scene, folder: str | os.PathLike[str], *, pictures: bool = True) -> None:
     prepare_folder(folder, _sources(scene))
-    write_scene(scene, Path(folder) / POSES)
-    save_meshes(scene, folder)
-    if pictures:
-        save_pictures(scene, folder)
+    with recording(folder):
+        write_scene(scene, Path(folder) / POSES)
+        if not scene.partial:
+            clear_folder(scene, folder)
+        save_meshes(scene, folder)
+        if pictures:
+            save_pictures(scene, folder)
+
+
+def clear_folder(scene: Scene, folder: str | os.PathLike[str], inputs: Iterable[str] = ()) -> None:
+    """Once a scene's `poses.json` is written, remove what came from earlier results."""
+    own = Path(folder, POSES), *_EXPORTED.get(scene, ())
+    remove_earlier(folder, [*own, *inputs, *_sources(scene)])
 
 
 def save_pictures(
@@ -80,7 +93,8 @@ def save_meshes(scene: Scene, folder: str | os.PathLike[str]) -> None:
 def known_formats(formats: str | Iterable[str]) -> list[str]:
     """From names, or from one text such as "bvh,trc"."""
     listed = formats.split(",") if isinstance(formats, str) else formats
-    names = list(dict.fromkeys(name.strip().lower() for name in listed))
+    listed = listed if isinstance(listed, Iterable) else [listed]
+    names = list(dict.fromkeys(str(name).strip().lower() for name in listed))
     known = ("html", *FORMATS)
     for name in names or [""]:
         if name not in known:
@@ -98,16 +112,20 @@ def export(
 ) -> list[Path]:
     """Gives the files that it wrote. It replaces no source, and no path in `keep`."""
     formats, keep = known_formats(formats), [*keep]
+    if people is not None and not isinstance(people, Collection):
+        raise Mp3dError(f"people is {people!r}; give a list of ids, such as [0, 2].")
     others = [name for name in formats if name != "html"]
     paths = []
-    if others:
-        paths += export_scene(scene, Path(folder, EXPORTS), others, people=people, keep=keep)
-    if "html" in formats:
-        from mp3d_jax.io.viewer import write_viewer
+    with recording(as_path(folder, "The output folder")):
+        if others:
+            paths += export_scene(scene, Path(folder, EXPORTS), others, people=people, keep=keep)
+        if "html" in formats:
+            from mp3d_jax.io.viewer import write_viewer
 
-        spare_inputs([path := Path(folder, VIEWER)], [*keep, *_sources(scene)])
-        write_viewer(scene if people is None else _only(scene, people), path)
-        paths.append(path)
+            spare_inputs([path := Path(folder, VIEWER)], [*keep, *_sources(scene)])
+            write_viewer(scene if people is None else _only(scene, people), path)
+            paths.append(path)
+    _EXPORTED.setdefault(scene, []).extend(paths)
     return paths
 
 

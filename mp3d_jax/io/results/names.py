@@ -16,7 +16,7 @@ class Names:
 
     def __init__(self, folder: Path, sources: Iterable[str]) -> None:
         self._folder = folder
-        self._taken = set(map(_identity, sources))
+        self._taken = set(map(identity, sources))
         self._uses: dict[str, int] = {}
 
     def claim(self, source: str, extension: str) -> Path:
@@ -28,19 +28,19 @@ class Names:
         while True:
             self._uses[name] = use = self._uses.get(name, 0) + 1
             path = self._folder / f"{stem}{f'-{use}' if use > 1 else ''}.poses.{extension}"
-            if (key := _identity(path)) not in self._taken:
+            if (key := identity(path)) not in self._taken:
                 self._taken.add(key)
                 return path
 
 
 def spare_inputs(outputs: Iterable[Path], inputs: Iterable[str | os.PathLike[str]]) -> None:
-    taken = set(map(_identity, inputs))
+    taken = set(map(identity, inputs))
     for path in outputs:
-        if _identity(path) in taken:
+        if identity(path) in taken:
             raise file_error(path, "is an input and would be lost. Choose another folder.")
 
 
-def _identity(path: str | os.PathLike[str]) -> str:
+def identity(path: str | os.PathLike[str]) -> str:
     """Equal for paths that are one file on any common file system."""
     with contextlib.suppress(ValueError):  # A source need not be a possible path.
         path = os.path.realpath(path)

@@ -12,6 +12,7 @@ from mp3d_jax.inference.lens import Lens
 from mp3d_jax.io.annotations.calibration import Calibration, read_calibration
 from mp3d_jax.scene import Camera
 from mp3d_jax.viz.meshes import through_lens
+from tests.fixtures.damage import check_damage
 
 FOLDER = Path(__file__).parents[2] / "fixtures" / "calibrations"
 OPENCV = json.loads((FOLDER / "projections.json").read_text())
@@ -133,3 +134,30 @@ def test_a_resized_image_scales_about_its_corner():
 def test_another_camera_mode_is_refused(camera, size, message):
     with pytest.raises(Mp3dError, match=message):
         Lens(calibration=camera).camera(*size, None)
+
+
+TOML = """[cam_{0}]
+name = "{1}"
+size = [ 1280.0, 720.0,]
+matrix = {2}
+distortions = {3}
+rotation = [ 0.1, 0.2, 0.3]
+
+"""
+
+
+def test_one_of_a_toml_files_cameras(tmp_path):
+    first = TOML.format(0, "A", LISTS["mtx"], list(LENS))
+    second = TOML.format(1, "B", LISTS["mtx"], list(LENS[:4])) + "fisheye = false\n"
+    (path := tmp_path / "c").write_text(first + "[metadata]\nerror = 0.3", "utf-8-sig")
+    assert read_calibration(path) == CAMERA
+    path.write_text(first + second, newline="\r\n")
+    assert read_calibration(path, "A") == read_calibration(path, "cam_0") == CAMERA
+    assert read_calibration(path, "B").distortion == LENS[:4]
+    for name, message in (None, "cameras A, B.*--camera"), ("C", "Choose from A, B"):
+        with pytest.raises(Mp3dError, match=message):
+            read_calibration(path, name)
+    check_damage(path, lambda: read_calibration(path, "B"))
+    path.write_text(second.replace("false", "true"))
+    with pytest.raises(Mp3dError, match="fisheye"):
+        read_calibration(path)

@@ -172,7 +172,7 @@ def test_openposes_photos_are_found_by_name():
         (lambda: results(1, xyc=OPENPOSE), {}, "75 numbers.*labels file that names them"),
         (lambda: results(1, xyc=XYC[:17] * [1, 1, 0]), {}, "no joint has a v above 0"),
         (lambda: write("r.json", [{"image_id": 1, "bbox": [1] * 4}]), {}, "no annotation has"),
-        (lambda: openpose("a", xyc=OPENPOSE / [96, 64, 1]), {}, "--keypoint_scale 0"),
+        (lambda: openpose("a", xyc=OPENPOSE / [48, 32, 1] - [1, 1, 0]), {}, "from 0 to 1"),
         (
             lambda: openpose("a", xyc=OPENPOSE[:15]),
             {},

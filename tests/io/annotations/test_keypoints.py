@@ -68,7 +68,7 @@ def test_each_category_has_its_own_names(read, name):
         ({"image_id": 8}, {}, r"annotations\[0\]: image_id 8"),
         ({"keypoints": [1, 2, 3, 4, 5, 6]}, {}, "6 numbers.*3 joints"),
         ({"keypoints": ["left"] * 9}, {}, "numbers only"),
-        ({"keypoints": [0.4, 0.6, 1] * 3}, {}, "fractions of the image"),
+        ({"keypoints": [-0.4, 0.6, 1] * 3}, {}, "3D joints"),
         ({"keypoints": [1e30, 5, 1] * 3}, {}, r"1e\+30"),
         ({"bbox": [5, 5, -1, 4]}, {}, '"bbox"'),
         ({"score": float("nan")}, {}, '"score" is nan'),

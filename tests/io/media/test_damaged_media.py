@@ -69,9 +69,9 @@ def test_damaged_photos(tmp_path, capfd, kind, options):
 @given(tags=damaged(EXIF[6:]))
 def test_damaged_exif_costs_no_photo(tmp_path, capfd, suffix, tags):
     Image.fromarray(IMAGE).save(tmp_path / f"a.{suffix}", exif=EXIF[:6] + tags)
-    pixels, focal_px = read_photo(str(tmp_path / f"a.{suffix}"))
+    pixels, focal = read_photo(str(tmp_path / f"a.{suffix}"))
     assert pixels.size == IMAGE.size
-    assert focal_px is None or 0 < focal_px < np.inf
+    assert focal is None or 0 < focal.px < np.inf
     assert capfd.readouterr().err == ""
 
 

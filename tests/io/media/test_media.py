@@ -1,12 +1,15 @@
+import operator
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.io.media import photos as photo_files
 from mp3d_jax.io.media.reading import count_pictures, read_media
 
 
@@ -86,3 +89,15 @@ def test_content_counts_for_more_than_the_name(tmp_path, write_video, quarters):
 def test_importing_needs_no_pyav():
     code = "import sys; sys.modules['av'] = None; from mp3d_jax.io.media import reading, mp4"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[3])
+
+
+def test_photos_are_decoded_in_order_and_only_a_little_ahead(tmp_path, monkeypatch):
+    names = [str(path) for path in photos(tmp_path, *(f"{i}.png" for i in range(12)))]
+    monkeypatch.setattr(photo_files, "decoding_threads", lambda: 4)
+    monkeypatch.setattr(photo_files, "read_photo", lambda name: (name, threading.get_ident()))
+    for most_pixels, ahead in (10**6, 5), (2 * 48, 2):
+        monkeypatch.setattr(photo_files, "_MOST_PIXELS_AHEAD", most_pixels)
+        reads = photo_files.decoded_ahead(remaining := iter(names))
+        assert next(reads)()[1] != threading.get_ident()
+        assert len(names) - operator.length_hint(remaining) == ahead + 1
+        assert [read()[0] for read in reads] == names[1:]

@@ -7,7 +7,7 @@ from PIL import Image, ImageCms
 from PIL.TiffImagePlugin import IFDRational
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.io.media.kinds import PHOTO_SUFFIXES
+from mp3d_jax.io.media.file_types import PHOTO_SUFFIXES
 from mp3d_jax.io.media.photos import read_photo, read_preview
 from tests.fixtures.media import STORED, difference, exif_bytes
 
@@ -156,7 +156,8 @@ RECORDED = {"ExifImageWidth": 3600, "ExifImageHeight": 2400}
 )
 def test_exif_focal_length(tmp_path, suffix, tags, size, focal_px):
     Image.new("RGB", size).save(tmp_path / f"a.{suffix}", exif=exif_bytes(tags))
-    assert read_photo(str(tmp_path / f"a.{suffix}"))[1] == pytest.approx(focal_px)
+    _, focal = read_photo(str(tmp_path / f"a.{suffix}"))
+    assert (focal and focal.px) == pytest.approx(focal_px)
 
 
 EDITED = {"DateTime": "2025:02:02 10:00:00"}
@@ -194,7 +195,7 @@ def test_real_files(shared_data):
         assert difference(photos[f"hopper.{suffix}"][0], photos["hopper.png"][0]) < 10
     assert difference(photos["pil_sample_cmyk.jpg"][0], photos["pil_sample_rgb.jpg"][0]) < 8
     assert difference(photos["RGB_10__128x128.heif"][0], photos["RGB_16__128x128.png"][0]) < 8
-    pixels, focal_px = photos["arrow.heic"]
+    pixels, focal = photos["arrow.heic"]
     assert pixels.shape == (4032, 3024, 3)
     # The iPhone's 3.99 mm lens over pixels of 1.22 micrometres.
-    assert focal_px == pytest.approx(3.99 / 1.22e-3, rel=0.02)
+    assert focal.px == pytest.approx(3.99 / 1.22e-3, rel=0.02)

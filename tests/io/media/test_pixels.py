@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.io.media.reading import as_rgb
+from mp3d_jax.io.media.pixels import as_rgb
 
 
 @pytest.mark.parametrize(

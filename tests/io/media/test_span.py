@@ -8,7 +8,7 @@ from mp3d_jax.io.media.backgrounds import backgrounds
 from mp3d_jax.io.media.decoding import Decoding
 from mp3d_jax.io.media.reading import count_pictures, read_media
 from mp3d_jax.io.media.span import Span
-from mp3d_jax.io.media.video_pixels import Screen
+from mp3d_jax.io.media.video import Screen
 from tests.fixtures.media import drifting, trim, write_video
 
 

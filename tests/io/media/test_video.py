@@ -225,3 +225,26 @@ def test_a_written_video_starts_at_once_and_states_its_colours(tmp_path, quarter
     assert [frame.time for frame in frames] == pytest.approx([0, 0.2, 0.4, 1.0])
     assert (frames[0].colorspace, frames[0].color_primaries, frames[0].color_trc) == (1, 1, 1)
     assert difference(frames[0].to_ndarray(format="rgb24"), quarters) < 4
+
+
+def test_transport_streams_that_were_joined_or_whose_clock_wraps_are_sound(tmp_path, write_video):
+    data = write_video(tmp_path / "a.mts", drifting(20), key_every=5).read_bytes()
+    (tmp_path / "a.mts").write_bytes(data + data)
+    write_video(tmp_path / "b.mts", drifting(40), options={"output_ts_offset": "95443"})
+    for name in "a.mts", "b.mts":
+        assert [p.index for p in read_media([tmp_path / name])] == list(range(40))
+    (tmp_path / "a.mts").write_bytes(data[: 192 * 8] + data[192 * 9 :])
+    with pytest.raises(Mp3dError, match="damaged"):
+        list(read_media([tmp_path / "a.mts"]))
+
+
+def test_an_iphones_lens_tag_is_an_estimate(tmp_path, write_video, quarters):
+    def tag(stream):
+        stream.container.metadata["com.apple.quicktime.camera.focal_length.35mm_equivalent"] = "26"
+
+    options = {"movflags": "use_metadata_tags"}
+    write_video(tmp_path / "a.mov", [quarters[:54]], setup=tag, options=options)
+    write_video(tmp_path / "b.mov", [quarters[:54]])
+    tagged, plain = (picture.focal for picture in read_media([tmp_path]))
+    # 96 pixels span a 4:3 sensor, whose 35 mm equivalent is 34.6 mm wide.
+    assert (tagged.px, tagged.ambiguous, plain) == (pytest.approx(26 / 34.6 * 96, 1e-3), True, None)

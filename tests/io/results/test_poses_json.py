@@ -86,10 +86,12 @@ def test_other_files_are_refused(tmp_path, change, message):
 
 
 def test_optional_fields_survive_a_file_and_a_line(tmp_path):
-    camera = Camera(64, 48, 50, 50, 31.5, 23.5, "estimated", 5, up=(0, -0.6, -0.8), up_sd=0.05)
+    camera = Camera(
+        64, 48, 50.0, 50.0, 31.5, 23.5, "estimated", 5.0, up=(0.0, -0.6, -0.8), up_sd=0.05
+    )
     joints_m = np.array([[0, 0, 3], [np.nan] * 3])
     person = Person(
-        0, 1, np.ones(4), np.ones((2, 2)), joints_m, np.ones(2), 0.1, height_source="assumed"
+        0, 1.0, np.ones(4), np.ones((2, 2)), joints_m, np.ones(2), 0.1, height_source="assumed"
     )
     frame = Frame("a\n.mp4", 7, 0.2, camera, (person,), shot=2, rotate=90)
     write_scene(Scene(("pelvis", "tail"), (frame,), partial=True), path := tmp_path / "poses.json")
@@ -106,8 +108,8 @@ def test_optional_fields_survive_a_file_and_a_line(tmp_path):
 
 def test_a_cut_starts_a_shot_and_a_tilt_does_not():
     def frame(index, shot):
-        up = (0, -np.cos(index / 10), -np.sin(index / 10))
-        camera = Camera(64, 48, 50, 50, 31.5, 23.5, "given", 0, up=up, up_sd=index)
+        up = (0.0, -np.cos(index / 10), -np.sin(index / 10))
+        camera = Camera(64, 48, 50.0, 50.0, 31.5, 23.5, "given", 0.0, up=up, up_sd=index / 10)
         return Frame("a.mp4", index, index / 30, camera, (), shot=shot)
 
     shots = shots_of([frame(*pair) for pair in enumerate([0, 0, 1, 1, 1])])

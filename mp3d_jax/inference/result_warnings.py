@@ -1,13 +1,17 @@
 """Warnings about results that deserve less trust than usual."""
 
+import itertools
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from mp3d_jax.geometry.cameras import fov_from_focal
 from mp3d_jax.geometry.people import People
 from mp3d_jax.inference.lens import TESTED_FOV_DEG
 from mp3d_jax.inference.origins import Origin
+from mp3d_jax.inference.sequences import numbered_runs, people_carry_on
 from mp3d_jax.scene import Camera, Frame
+
+_FEWEST_FRAMES = 5
 
 
 def warn_of_crowds(seen: Iterable[tuple[Origin, People]]) -> None:
@@ -17,6 +21,22 @@ def warn_of_crowds(seen: Iterable[tuple[Origin, People]]) -> None:
             "Use a larger copy of the image, or give --boxes.",
             stacklevel=3,
         )
+
+
+def warn_of_frames(seen: Sequence[tuple[Origin, People]]) -> None:
+    """Photos that were taken one by one, but look like the frames of a video."""
+    shots = [list(shot) for _, shot in itertools.groupby(seen, lambda image: image[0].shot)]
+    photos = [shot[0] for shot in shots if len(shot) == 1 and shot[0][0].pixels is None]
+    for run in numbered_runs([origin.source for origin, _ in photos]) or ():
+        origins, people = zip(*(photos[place] for place in run), strict=True)
+        one_size = len({origin.size_px for origin in origins}) == 1
+        if len(run) >= _FEWEST_FRAMES and one_size and people_carry_on(people):
+            warnings.warn(
+                f"{origins[0].source} and the {len(run) - 1} after it look like the frames of a "
+                "video. Add --sequence for lasting ids, one focal length and smooth motion.",
+                stacklevel=3,
+            )
+            return
 
 
 def warn_of_lenses(frames: Iterable[Frame]) -> None:
