@@ -29,7 +29,7 @@ def frame_step_s(stream: Any) -> float:
 class Decoding:
     """One pass over a PyAV stream. Frames before `start_s` may be passed over undecoded."""
 
-    def __init__(self, container: Any, stream: Any, start_s: float, threads: int) -> None:
+    def __init__(self, container: Any, stream: Any, start_s: float, threads: int = 1) -> None:
         """Threads report damage late and out of turn, so a pass with several ends at any sign."""
         decoder = stream.codec_context
         decoder.thread_count, decoder.thread_type, self._threaded = threads, "AUTO", threads > 1

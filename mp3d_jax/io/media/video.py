@@ -1,5 +1,6 @@
 """A video file as a stream of upright RGB frames. PyAV is imported only when one is opened."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Generator
@@ -135,10 +136,11 @@ def video_frames(
 
 def stretch(source: str) -> tuple[float, float]:
     """From the pixels that OpenCV decodes to ours. Only anamorphic video has other than (1, 1)."""
-    container, stream = _open(source)
-    with container:
-        for _, _, frame in Decoding(container, stream, 0.0, 1):
-            return Screen(stream, frame).stretch
+    with contextlib.suppress(Mp3dError):  # Reading its frames reports a bad file.
+        container, stream = _open(source)
+        with container:
+            for _, _, frame in Decoding(container, stream, 0.0):
+                return Screen(stream, frame).stretch
     return 1.0, 1.0
 
 

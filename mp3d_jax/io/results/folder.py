@@ -15,7 +15,7 @@ from mp3d_jax.io.exports import FORMATS, export_scene, require_ids
 from mp3d_jax.io.files import as_path, replacing, writing
 from mp3d_jax.io.media.backgrounds import backgrounds
 from mp3d_jax.io.media.mp4 import write_mp4
-from mp3d_jax.io.results.manifest import recording, remove_earlier
+from mp3d_jax.io.results.manifest import POSES, recording, remove_earlier
 from mp3d_jax.io.results.names import Names, spare_inputs
 from mp3d_jax.io.results.poses_json import write_scene
 from mp3d_jax.io.results.shots import from_video, shots_of
@@ -23,7 +23,6 @@ from mp3d_jax.scene import Frame, Scene
 from mp3d_jax.viz.picture import PHOTO_PX, draw_picture
 from mp3d_jax.viz.stage import fit_stage
 
-POSES = "poses.json"
 PICTURES = "pictures"
 """A subfolder, so that a run into the input folder does not add to the next run's photos."""
 MESHES, EXPORTS, VIEWER = "meshes", "exports", "viewer.html"
@@ -55,8 +54,7 @@ def save_scene(scene: Scene, folder: str | os.PathLike[str], *, pictures: bool =
 
 def clear_folder(scene: Scene, folder: str | os.PathLike[str], inputs: Iterable[str] = ()) -> None:
     """Once a scene's `poses.json` is written, remove what came from earlier results."""
-    own = Path(folder, POSES), *_EXPORTED.get(scene, ())
-    remove_earlier(folder, [*own, *inputs, *_sources(scene)])
+    remove_earlier(folder, [*_EXPORTED.get(scene, ()), *inputs, *_sources(scene)])
 
 
 def save_pictures(

@@ -12,6 +12,8 @@ from mp3d_jax.io.files import collecting, read_json, replacing, writing
 from mp3d_jax.io.results.names import identity
 
 MANIFEST = ".mp3d-files.json"
+POSES = "poses.json"
+"""Every result replaces it, so it is not listed."""
 
 
 @contextlib.contextmanager
@@ -23,7 +25,7 @@ def recording(folder: str | os.PathLike[str]) -> Iterator[list[Path]]:
     finally:
         # Without the list a later run removes less, which is no reason to fail.
         with contextlib.suppress(Mp3dError):
-            own = [path for path in paths if path.is_relative_to(folder) and path.name != MANIFEST]
+            own = [path for path in paths if path.is_relative_to(folder) and path.name != POSES]
             if new := {path.relative_to(folder).as_posix(): _digest(path) for path in own}:
                 _write(Path(folder), _read(Path(folder)) | new)
 
@@ -42,8 +44,11 @@ def remove_earlier(folder: str | os.PathLike[str], keep: Iterable[str | os.PathL
             with contextlib.suppress(OSError):  # Only folders that are now empty go.
                 for parent in Path(name).parents[:-1]:
                     (folder / parent).rmdir()
-    if remaining != listed:
+    if remaining:
         _write(folder, remaining)
+    elif listed:
+        with writing(folder / MANIFEST):
+            (folder / MANIFEST).unlink()
 
 
 def _is_inside(folder: Path, name: str) -> bool:

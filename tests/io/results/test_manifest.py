@@ -1,4 +1,5 @@
 import dataclasses
+import hashlib
 import json
 
 import pytest
@@ -40,7 +41,7 @@ def test_an_earlier_picture_that_is_now_the_input_stays(tmp_path, scene):
 
 def test_a_list_reaches_nothing_outside_its_folder(tmp_path, scene):
     scene("a.jpg").save(other := tmp_path / "other", pictures=False)
-    digest = json.loads((other / MANIFEST).read_text())["poses.json"]
+    digest = hashlib.sha256((other / "poses.json").read_bytes()).hexdigest()
     (out := tmp_path / "out").mkdir()
     (out / "link").symlink_to(other)
     names = "../other/poses.json", str(other / "poses.json"), "link/poses.json", "\0", ""
