@@ -19,6 +19,9 @@ class Detections(NamedTuple):
     scores: Float[Values, "*batch box"]
     valid: Bool[Values, "*batch box"]
 
+    def take(self, index: Any) -> "Detections":
+        return Detections(*(values[index] for values in self))
+
 
 def area(boxes_xyxy: Float[Values, "*batch 4"]) -> Any:
     return (boxes_xyxy[..., 2:] - boxes_xyxy[..., :2]).clip(0).prod(axis=-1)

@@ -1,26 +1,33 @@
 """Cutting one person out of a photo. A crop is described by an affine map between pixel centres."""
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image
 
+from mp3d_jax.geometry.arrays import Values, namespace
+
 Affine = Float[np.ndarray, "2 3"]
 
-_OUTSIDE = (124, 116, 104)  # ImageNet's mean colour, which normalises to zero.
+OUTSIDE_RGB = (124, 116, 104)  # ImageNet's mean colour, which normalises to zero.
 
 
 def crop_around(
-    box_xyxy_px: Float[np.ndarray, "4"], size_px: tuple[int, int], margin: float
-) -> tuple[Affine, Float[np.ndarray, "2"]]:
-    """`T_image_crop` that centres the box in a crop of (width, height), and its size there."""
-    centre, extent = (box_xyxy_px[:2] + box_xyxy_px[2:]) / 2, box_xyxy_px[2:] - box_xyxy_px[:2]
-    scale = margin * np.max(np.maximum(extent, 1) / size_px)
-    offset = centre - scale * (np.array(size_px) - 1) / 2
-    return np.column_stack([scale * np.eye(2), offset]), extent / scale
+    box_xyxy_px: Float[Values, "*batch 4"], size_px: Any, margin: float
+) -> tuple[Float[Values, "*batch 2 3"], Float[Values, "*batch 2"]]:
+    """`T_image_crop` that centres each box in a crop of (width, height), and its size there."""
+    xp, low, high = namespace(box_xyxy_px), box_xyxy_px[..., :2], box_xyxy_px[..., 2:]
+    size_px = xp.asarray(size_px)
+    scale = margin * xp.max(xp.maximum(high - low, 1) / size_px, axis=-1, keepdims=True)
+    offset = (low + high) / 2 - scale * (size_px - 1) / 2
+    linear = scale[..., None] * np.eye(2, dtype=np.float32)
+    return xp.concatenate([linear, offset[..., None]], axis=-1), (high - low) / scale
 
 
-def transform(T: Affine, xy: Float[np.ndarray, "*batch 2"]) -> Float[np.ndarray, "*batch 2"]:
-    return xy @ T[:, :2].T + T[:, 2]
+def transform(T: Float[Values, "2 3"], xy: Float[Values, "*batch 2"]) -> Float[Values, "*batch 2"]:
+    # Spelled out, since a GPU would round a matrix product to TF32.
+    return xy[..., :1] * T[:, 0] + xy[..., 1:] * T[:, 1] + T[:, 2]
 
 
 def invert(T: Affine) -> Affine:
@@ -31,7 +38,7 @@ def invert(T: Affine) -> Affine:
 def cut(
     image: Image.Image, T_image_crop: Affine, size_px: tuple[int, int]
 ) -> UInt8[np.ndarray, "height width 3"]:
-    """Resample an RGB image, averaging blocks of pixels first where the crop shrinks it."""
+    """For data loaders, which run without JAX. `images.resample` is the same on the device."""
     # Pillow puts pixel centres at halves.
     linear = T_image_crop[:, :2]
     offset = transform(T_image_crop, np.full(2, -0.5)) + 0.5
@@ -44,6 +51,10 @@ def cut(
         linear, offset = linear / factor, (offset - low) / factor
     coefficients = np.column_stack([linear, offset]).ravel().tolist()
     crop = image.transform(
-        size_px, Image.Transform.AFFINE, coefficients, Image.Resampling.BILINEAR, fillcolor=_OUTSIDE
+        size_px,
+        Image.Transform.AFFINE,
+        coefficients,
+        Image.Resampling.BILINEAR,
+        fillcolor=OUTSIDE_RGB,
     )
     return np.asarray(crop)

@@ -111,12 +111,3 @@ def padded(rows: np.ndarray | Sequence[np.ndarray], length: int) -> np.ndarray:
 def bucket(count: int, smallest: int) -> int:
     """The first of `smallest`, 4 × `smallest`, 16 × `smallest`... that holds `count`."""
     return smallest if count <= smallest else bucket(count, 4 * smallest)
-
-
-def one_ahead(items: Iterator[Item]) -> Iterator[Item]:
-    """`items`, with the next one being made in a thread while the caller works on this one."""
-    with ThreadPoolExecutor(1) as thread:
-        coming: Future[list[Item]] = thread.submit(list, itertools.islice(items, 1))
-        while ready := coming.result():
-            coming = thread.submit(list, itertools.islice(items, 1))
-            yield ready[0]

@@ -12,13 +12,18 @@ _WORD = 32
 def survivors(
     boxes_xyxy: Float[Array, "box 4"], valid: Bool[Array, " box"], threshold: float
 ) -> Bool[Array, " box"]:
-    """Of boxes sorted best first, those that overlap no better survivor by more than `threshold`.
+    """Of boxes sorted best first, those that overlap no better survivor by over `threshold`."""
+    return unbeaten(pairwise_iou(boxes_xyxy, boxes_xyxy) > threshold, valid)
 
-    That rule has one fixed point. Applying it to all boxes at once reaches it in as many rounds
-    as the longest chain of boxes that suppress each other, which is short.
+
+def unbeaten(same: Bool[Array, "box box"], valid: Bool[Array, " box"]) -> Bool[Array, " box"]:
+    """Of candidates sorted best first, those that are the `same` as no better one that is kept.
+
+    That rule has one fixed point. Applying it to all at once reaches it in as many rounds as the
+    longest chain of candidates that suppress each other, which is short.
     """
     rank = jnp.arange(len(valid))
-    rivals = _packed((pairwise_iou(boxes_xyxy, boxes_xyxy) > threshold) & (rank < rank[:, None]))
+    rivals = _packed(same & (rank < rank[:, None]))
 
     def apply_rule(state: tuple[Array, Array]) -> tuple[Array, Array]:
         kept = valid & jnp.all(rivals & _packed(state[0]) == 0, axis=-1)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Shaped
@@ -34,10 +33,6 @@ class CropNetworkConfig:
     """How much larger than the person's box the crop is."""
     mirrored: bool = False
     """At inference, read each crop's mirror image too, at twice the cost."""
-
-    def crop_size_for(self, box_xyxy_px: Float[np.ndarray, "4"]) -> tuple[int, int]:
-        small = np.max(box_xyxy_px[2:] - box_xyxy_px[:2]) < self.small_box_px
-        return self.small_crop_size_px if small else self.crop_size_px
 
 
 class CropJoints(NamedTuple):
@@ -70,10 +65,16 @@ class CropNetwork(nnx.Module):
     def __call__(
         self, crops: Shaped[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
     ) -> tuple[Float[Array, "batch joint row column"], Float[Array, "batch joint"]]:
-        """Logits of the heatmaps and of each joint's presence.
+        """Logits of the heatmaps and of each joint's presence, for training.
 
         The person's box is centred in the crop. Its size says which of two people is meant.
         """
+        logits, x = self._heatmaps(crops, box_size_px)
+        return logits, self._presence(x, jax.lax.stop_gradient(logits))
+
+    def _heatmaps(
+        self, crops: Shaped[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
+    ) -> tuple[Float[Array, "batch joint row column"], Float[Array, "batch row column channel"]]:
         images = normalise_rgb(crops)
         in_box = _box_mask(box_size_px, crops.shape[1:3], 2 * self.cell_px)
         blocks = self.trunk(images, in_box * self.box_prompt[...])
@@ -86,13 +87,13 @@ class CropNetwork(nnx.Module):
         x = unfold(self.from_trunk(features)) + self.from_pixels(jnp.concatenate(detail, axis=-1))
         x = standardise(self.hourglass(x))
         # Peaks need logits some ten apart, which a unit-scale layer takes long to reach.
-        logits = 3 * jnp.moveaxis(self.to_heatmaps(x), -1, 1)
-        return logits, self._presence(x, jax.lax.stop_gradient(logits))
+        return 3 * jnp.moveaxis(self.to_heatmaps(x), -1, 1), x
 
     def find_joints(
         self, crops: Shaped[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
     ) -> CropJoints:
-        return self.decode(*self(crops, box_size_px), box_size_px)
+        logits, x = self._heatmaps(crops, box_size_px)
+        return self.decode(logits, self._presence(x, logits), box_size_px)
 
     def decode(
         self,
@@ -100,7 +101,9 @@ class CropNetwork(nnx.Module):
         presence_logits: Float[Array, "batch joint"],
         box_size_px: Float[Array, "batch 2"],
     ) -> CropJoints:
-        body_cells = jnp.sqrt(BODY_SHARE * box_size_px.prod(axis=-1, keepdims=True)) / self.cell_px
+        body_cells = (
+            jnp.sqrt(BODY_SHARE * box_size_px.prod(-1, keepdims=True) + 1e-6) / self.cell_px
+        )
         tolerance = jnp.maximum(2 * oks_sigmas(Skeleton(self.config.joints)) * body_cells, 1)
         peak_cells, sharpness = soft_argmax(logits)
         xy_cells, similarity = closest_guess(logits, peak_cells, tolerance)
@@ -113,8 +116,8 @@ class CropNetwork(nnx.Module):
         """From the mean heatmaps of each crop and its mirror image."""
         swap, count = Skeleton(self.config.joints).mirror, len(crops)
         both = jnp.concatenate([crops, crops[:, :, ::-1]])
-        logits, presence = self(both, jnp.tile(box_size_px, (2, 1)))
-        heatmaps = probabilities(logits)
+        logits, x = self._heatmaps(both, jnp.tile(box_size_px, (2, 1)))
+        heatmaps, presence = probabilities(logits), self._presence(x, logits)
         mean = (heatmaps[:count] + heatmaps[count:, swap, :, ::-1]) / 2
         presence = (presence[:count] + presence[count:, swap]) / 2
         return self.decode(jnp.log(mean + 1e-30), presence, box_size_px)

@@ -1,0 +1,128 @@
+"""The top-down models' 2D stage: boxes from a detector, then joints from each person's crop."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from mp3d_jax.geometry.arrays import Values, namespace
+from mp3d_jax.geometry.boxes import Detections, longer_side
+from mp3d_jax.geometry.crops import crop_around, transform
+from mp3d_jax.geometry.images import Letterbox, Mipmap, Region, Size, letterbox, resample
+from mp3d_jax.geometry.people import People
+from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.models.detection.detr import Detr
+from mp3d_jax.models.detection.nms import top_k
+from mp3d_jax.models.keypoints.crop_network import CropNetwork
+from mp3d_jax.weights.parts import DetectorConfig
+
+_SEEN_PRESENCE = 0.15
+_HALF_SCORE_PX = 30
+
+
+class Crops(NamedTuple):
+    """What the keypoint stage needs to know of each person's crop, apart from its pixels."""
+
+    boxes: Detections
+    small: Bool[Values, "*batch"]
+    """Which of the two sizes it has."""
+    T_image_crop: Float[Values, "*batch 2 3"]
+    box_size_px: Float[Values, "*batch 2"]
+    """In the crop."""
+    image_size_px: Int[Values, "*batch 2"]
+
+
+class TopDown(nnx.Module):
+    def __init__(self, detector: Detr, config: DetectorConfig, keypoints: CropNetwork) -> None:
+        self.detector, self.config, self.keypoints = detector, config, keypoints
+        self.skeleton = Skeleton(keypoints.config.joints)
+
+    def letterbox(self, region: Region) -> tuple[Letterbox, Size]:
+        return letterbox(region, self.config.canvas_px)
+
+    def __call__(
+        self,
+        images: Mipmap,
+        canvases: Float[Array, "batch height width 3"],
+        views: Letterbox,
+        slots: int,
+        min_score: ArrayLike,
+    ) -> People:
+        found = self.detect(canvases, views)
+        found = found._replace(valid=self.worth_a_crop(found, min_score))
+        promise = jnp.where(found.valid, _best_score(found), -1)
+        order = jax.vmap(lambda scores: top_k(scores, min(slots, len(scores)))[1])(promise)
+        best = jax.vmap(lambda boxes, own: jax.tree.map(lambda x: x[own], boxes))(found, order)
+        crops = self.crops(best, images.size_px[:, None])
+        # One slot of every image at a time, so that the slots which nobody fills cost nothing.
+        read = jax.checkpoint(lambda slot: self._read_slot(images, slot))
+        people = _swapped(jax.lax.map(read, _swapped(crops)))
+        return people.replace(overflow=found.valid.sum(axis=-1) > slots)
+
+    def detect(
+        self, canvases: Float[Array, "batch height width 3"], views: Letterbox
+    ) -> Detections:
+        """All of the detector's candidates, however weak, in the pixels of the images."""
+        found = self.detector(canvases, views.size_hw)
+        boxes = jax.vmap(Letterbox.boxes_to_image)(views, found.boxes_xyxy_px)
+        return found._replace(boxes_xyxy_px=boxes)
+
+    def worth_a_crop(self, found: Detections, min_score: ArrayLike) -> Bool[Values, "..."]:
+        large = longer_side(found.boxes_xyxy_px) >= self.config.min_box_px
+        likely = (found.scores >= self.config.min_box_score) & (_best_score(found) >= min_score)
+        return found.valid & large & likely
+
+    def crop_size(self, small: bool) -> Size:
+        config = self.keypoints.config
+        return config.small_crop_size_px if small else config.crop_size_px
+
+    def crops(self, boxes: Detections, image_size_px: Int[Values, "*#batch 2"]) -> Crops:
+        xp, config, corners = namespace(*boxes), self.keypoints.config, boxes.boxes_xyxy_px
+        small = longer_side(corners) < config.small_box_px
+        sizes = (np.array(self.crop_size(is_small), "f4") for is_small in (True, False))
+        T, box_size_px = crop_around(corners, xp.where(small[..., None], *sizes), config.margin)
+        return Crops(
+            boxes, small, T, box_size_px, xp.broadcast_to(image_size_px, box_size_px.shape)
+        )
+
+    def read(self, pixels: Float[Array, "batch height width 3"], crops: Crops) -> People:
+        """One person for each crop."""
+        network = self.keypoints
+        find = network.find_joints_twice if network.config.mirrored else network.find_joints
+        found = find(pixels, crops.box_size_px)
+        xy_px = jax.vmap(transform)(crops.T_image_crop, found.xy_crop_px)
+        inside = jnp.all((xy_px >= -0.5) & (xy_px <= crops.image_size_px[:, None] - 0.5), axis=-1)
+        seen = inside & (found.presence >= _SEEN_PRESENCE)
+        # The half joint keeps someone with hardly any joints from scoring well on those few.
+        quality = jnp.sum(found.presence * found.similarity, -1) / (found.presence.sum(-1) + 0.5)
+        boxes, confidence = crops.boxes, seen * found.presence * found.sharpness
+        score = _best_score(boxes) * quality
+        return People(boxes.boxes_xyxy_px, score, xy_px, confidence, boxes.valid)
+
+    def _read_slot(self, images: Mipmap, crops: Crops) -> People:
+        zeros = jnp.zeros((len(crops.small), len(self.skeleton), 2))
+        box, nobody = crops.boxes.boxes_xyxy_px, jnp.zeros_like(crops.small)
+        people = People(box, zeros[:, 0, 0], zeros, zeros[..., 0], nobody)
+        for small in (False, True) if self.keypoints.config.small_box_px else (False,):
+            wanted = crops.boxes.valid & (crops.small == small)
+
+            def update(people: People, small: bool = small, wanted: Array = wanted) -> People:
+                cut = jax.vmap(resample, (0, 0, None))
+                new = self.read(cut(images, crops.T_image_crop, self.crop_size(small)), crops)
+                return jax.tree.map(lambda a, b: jax.vmap(jnp.where)(wanted, a, b), new, people)
+
+            people = jax.lax.cond(wanted.any(), update, lambda people: people, people)
+        return people
+
+
+def _best_score(boxes: Detections) -> Float[Values, "..."]:
+    """What someone in each box can score. An enlarged crop looks sharper than it is."""
+    squared_px = longer_side(boxes.boxes_xyxy_px) ** 2
+    return boxes.scores * squared_px / (squared_px + _HALF_SCORE_PX**2)
+
+
+def _swapped(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x.swapaxes(0, 1), tree)
