@@ -29,7 +29,7 @@ _TRACES, _SEVERAL = 7, 3
 _SURE = 0.9
 _PROBE_SHARE = 0.3
 _PATTERN_PX, _PATTERN_CORRELATION = 320, 0.3
-_OVERLAP, _LEAST_OVERLAP = 1.2, 0.16
+_OVERLAP, _LEAST_OVERLAP = 1.2, 0.1
 """Of neighbouring tiles: in people, and as a share of the side that they divide."""
 _SHORTEST_PX = 400
 """A view with no longer side is not split: its tiles would be too blurred."""
@@ -92,11 +92,9 @@ class Search:
             return []
         small = longer_side(found.boxes_xyxy_px) * scale < _SMALL_ON_CANVAS_PX
         hints = found.boxes_xyxy_px[small & (found.scores > _HINT_SCORE)]
+        tiles = _halves(region, np.full(2, _SMALL_ON_CANVAS_PX / scale))
         if self.config.closer_look == "always":
-            return _halves(region, np.zeros(2))
-        if not len(hints):
-            return []
-        tiles = _halves(region, np.zeros(2))
+            return tiles
         middles = [np.reshape(x, (-1, 2, 2)).mean(axis=1) for x in (hints, tiles)]
         nearest = np.linalg.norm(middles[0][:, None] - middles[1], axis=-1).argmin(axis=1)
         return [tiles[i] for i in np.unique(nearest)]

@@ -16,7 +16,7 @@ def search(pixels, blind=np.inf, **config):
     """The boxes, whether some may be missing, and the number of looks that it took.
 
     A look finds 20 people at most, and nobody among more than `blind`. It is unsure of those who
-    are under 30 px on its canvas, and misses those under 12 px.
+    are under 30 px on its canvas.
     """
     looks = []
 
@@ -24,11 +24,12 @@ def search(pixels, blind=np.inf, **config):
         x0, y0, x1, y1 = region
         scale = min(640 / max(x1 - x0, y1 - y0), 448 / min(x1 - x0, y1 - y0))
         found = ndimage.find_objects(ndimage.label(pixels[y0:y1, x0:x1])[0])
+        found = [(y, x) for y, x in found if y.stop - y.start > 60]
         found = [] if len(found) > blind else found
         corners = np.reshape(
             [(x.start, y.start, x.stop - 1, y.stop - 1) for y, x in found], (-1, 4)
         )
-        corners = corners[scale * (corners[:, 3] - corners[:, 1]) > 12][:20]
+        corners = corners[:20]
         scores = np.where(scale * (corners[:, 3] - corners[:, 1]) < 30, 0.55, 0.95)
         looks.append(region)
         return Detections(corners + np.array([x0, y0, x0, y0], float), scores, scores > 0)
