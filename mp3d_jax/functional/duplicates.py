@@ -9,6 +9,7 @@ from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.detection.nms import unbeaten
 
+MIN_SCORE = 0.25
 _DUPLICATE_OKS = 0.7
 _FEWEST_JOINTS = 3
 
