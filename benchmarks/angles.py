@@ -15,8 +15,8 @@ import mp3d_jax
 from benchmarks.video import SCORED, Remembered, keypoints, matched
 from mp3d_jax.datasets.mupots import SEQUENCES, MupotsSequence, read_sequence
 from mp3d_jax.geometry.skeletons import MP3D, MUPOTS
-from mp3d_jax.io.exports.rig import unit
 from mp3d_jax.io.media.photos import read_photo
+from mp3d_jax.measure import flexion_deg
 from mp3d_jax.scene import Scene
 
 SHOULDERS, HIPS, KNEES, ANKLES = (
@@ -67,22 +67,14 @@ def compared(scene: Scene, labels: MupotsSequence, scale: float = 1.0) -> np.nda
     )
     knee = seen[:, HIPS] & seen[:, KNEES] & seen[:, ANKLES]
     hip = seen[:, KNEES] & seen[:, np.r_[HIPS, SHOULDERS]].all(axis=1, keepdims=True)
-    columns = flexion_deg(true_mm[ids >= 0]), flexion_deg(found_m[ids >= 0]), [knee, hip]
+    columns = leg_flexion_deg(true_mm[ids >= 0]), leg_flexion_deg(found_m[ids >= 0]), [knee, hip]
     return np.stack(columns, axis=1).reshape(2, 3, -1)
 
 
-def flexion_deg(joints: np.ndarray) -> np.ndarray:
-    """[knee or hip, pose, side], 0 for someone who stands straight.
-
-    The knee's is the angle between thigh and shin. Joints do not show the pelvis's tilt, so the
-    hip's is the thigh's angle from the trunk, about the line through both hips.
-    """
-    shoulders, hips, knees, ankles = (joints[:, x] for x in (SHOULDERS, HIPS, KNEES, ANKLES))
-    thigh, shin = unit(knees - hips), unit(ankles - knees)
-    left = unit(hips[:, :1] - hips[:, 1:])
-    forward = unit(np.cross(left, (shoulders - hips).mean(axis=1, keepdims=True)))
-    hip = np.arctan2(np.vecdot(thigh, forward), np.vecdot(thigh, np.cross(left, forward)))
-    return np.degrees([np.arccos(np.vecdot(thigh, shin).clip(-1, 1)), hip])
+def leg_flexion_deg(joints: np.ndarray) -> np.ndarray:
+    """[knee or hip, pose, side]."""
+    angles = flexion_deg(joints, MP3D.joints)
+    return np.array([np.c_[angles[f"left_{x}"], angles[f"right_{x}"]] for x in ("knee", "hip")])
 
 
 def report(title: str, rows: np.ndarray) -> None:
