@@ -5,6 +5,7 @@ from jaxtyping import Bool, Float, UInt8
 from PIL import Image
 
 from mp3d_jax.viz.canvas import Canvas
+from mp3d_jax.viz.skeletons import draw_skeleton
 
 _LABELLED, _FOUND = (70, 220, 110), (255, 80, 160)
 
@@ -20,10 +21,6 @@ def draw_joints(
     """One person's labels in green, under the network's answer in pink."""
     canvas = Canvas(Image.fromarray(pixels))
     for xy_px, shown, colour in ((true_xy_px, labelled, _LABELLED), (found_xy_px, found, _FOUND)):
-        xy = xy_px + 0.5  # The canvas counts from the image's corner.
-        for a, b in bones:
-            if shown[a] and shown[b]:
-                canvas.line(xy[[a, b]], colour, 1.5)
-        for point in xy[shown]:
-            canvas.dot(point, 2.0, colour)
+        # The canvas counts from the image's corner.
+        draw_skeleton(canvas, np.where(shown[:, None], xy_px + 0.5, np.nan), bones, colour, 2.0)
     return np.asarray(canvas.finish())

@@ -42,6 +42,9 @@ class Canvas:
         if xy := _scaled(np.add(centre, [[-radius], [radius]])):
             self._draw.ellipse(xy, _ink(colour, opacity))
 
+    def box(self, xyxy: Any, colour: Colour, width: float) -> None:
+        self.line(np.asarray(xyxy)[[0, 1, 2, 1, 2, 3, 0, 3, 0, 1]], colour, width)
+
     def paste(self, rgba: Image.Image, corner: Any) -> None:
         """Both are in the fine pixels, of which `SUPERSAMPLE` make the side of a finished one."""
         self._image.paste(rgba, (int(corner[0]), int(corner[1])), rgba)

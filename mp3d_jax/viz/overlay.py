@@ -5,9 +5,10 @@ from jaxtyping import Float, UInt8
 from PIL import Image
 
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.scene import Frame, Person
+from mp3d_jax.measure import distance_from_camera
+from mp3d_jax.scene import Frame
 from mp3d_jax.viz.canvas import BACKGROUND, Canvas
-from mp3d_jax.viz.skeletons import colour_of, draw_figure
+from mp3d_jax.viz.skeletons import colour_of, draw_person
 
 _BLANK = (52, 57, 70)
 _BODY_OPACITY = 0.92
@@ -29,18 +30,22 @@ def draw_overlay(
     background.paste(photo, (int(corner[0]), int(corner[1])))
 
     canvas = Canvas(background)
-    people = sorted(frame.people, key=_distance_m, reverse=True)
+    people = sorted(frame.people, key=lambda p: -np.nan_to_num(distance_from_camera(p).metres))
     # The image's integer coordinates are pixel centres; the canvas's are corners.
     joints = [(np.asarray(p.joints_image) + 0.5) * fitted / image_size + corner for p in people]
-    spans = [np.nan_to_num(np.ptp(xy, axis=0).max()) for xy in joints]
+    known = [xy[np.isfinite(xy).all(axis=1)] for xy in joints]
+    spans = [np.ptp(xy, axis=0).max() if len(xy) else 0 for xy in known]
     for person, xy, span in zip(people, joints, spans, strict=True):
         if person.body is None:
-            draw_figure(canvas, person, xy, skeleton, float(np.clip(span / 50, 2, 7)))
+            draw_person(canvas, person, xy, skeleton, float(np.clip(span / 50, 2, 7)))
     if any(person.body for person in people):
         _draw_bodies(canvas, frame, np.stack([corner, corner + fitted]))
-    for person, xy, span in reversed(list(zip(people, joints, spans, strict=True))):
+    for person, xy, span in reversed(list(zip(people, known, spans, strict=True))):
+        if not len(xy):
+            continue
         top = np.array([np.median(xy[:, 0]), xy[:, 1].min() - 6 - 0.03 * span])
-        text = f"#{person.id}  {_distance_m(person):.1f} m"
+        metres = distance_from_camera(person).metres
+        text = f"#{person.id}" + (f"  {metres:.1f} m" if np.isfinite(metres) else "")
         canvas.tag(top, text, 20 if len(people) <= 8 else 13, colour_of(person))
     return canvas.finish()
 
@@ -61,10 +66,6 @@ def _draw_bodies(canvas: Canvas, frame: Frame, window: Float[np.ndarray, "2 2"])
                 Mesh(xy, nearness, normals, body.faces, garments(body), colour_of(person))
             )
     draw_meshes(canvas, meshes, window, _BODY_OPACITY)
-
-
-def _distance_m(person: Person) -> float:
-    return float(np.linalg.norm(np.mean(person.joints_camera, axis=0)))
 
 
 def _resized(

@@ -9,9 +9,10 @@ from jaxtyping import Float
 from PIL import Image
 
 from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.measure import distance_from_camera
 from mp3d_jax.scene import Camera, Frame, Person
 from mp3d_jax.viz.canvas import BACKGROUND, INK, MUTED, PANEL, Canvas
-from mp3d_jax.viz.skeletons import colour_of, draw_figure
+from mp3d_jax.viz.skeletons import colour_of, draw_person
 from mp3d_jax.viz.stage import Stage
 
 _AZIMUTH = math.radians(27)
@@ -44,19 +45,19 @@ def draw_oblique(
     _draw_floor(canvas, view, stage)
 
     people = [(person, stage.joints_m(person)) for person in frame.people if stage.holds(person)]
-    people.sort(key=lambda pair: -pair[1].mean(axis=0) @ ahead)
+    people.sort(key=lambda pair: -stage.centre_m(pair[0]) @ ahead)
     width = float(np.clip(0.045 * view.px_per_m, 1.5, 5))
     for person, joints_m in people:
         shadow = view(joints_m * [1, 1, 0] + [0, 0, stage.low_m[2]])
         for a, b in skeleton.bones:
             canvas.line(shadow[[a, b]], BACKGROUND, 1.3 * width, 0.7)
         # Without a plumb line, someone above the floor would seem to stand further back on it.
-        lowest = joints_m[:, 2].argmin()
+        lowest = np.nanargmin(joints_m[:, 2])
         canvas.line([shadow[lowest], view(joints_m[lowest])], colour_of(person), 1.0, 0.5)
         canvas.dot(shadow[lowest], 0.6 * width, colour_of(person), 0.5)
     for person, joints_m in people:
         if person.body is None:
-            draw_figure(canvas, person, view(joints_m), skeleton, width)
+            draw_person(canvas, person, view(joints_m), skeleton, width)
     if any(person.body for person, _ in people):
         _draw_bodies(canvas, view, stage, [person for person, _ in people])
 
@@ -81,16 +82,17 @@ def draw_plan(frame: Frame, skeleton: Skeleton, stage: Stage, size: tuple[int, i
     width = float(np.clip(0.04 * view.px_per_m, 1.5, 3))
     for person in frame.people:
         joints_m, colour = stage.joints_m(person), colour_of(person)
-        centre_m = joints_m.mean(axis=0)
+        centre_m, (metres, sd) = stage.centre_m(person), distance_from_camera(person)
+        if np.isnan(metres):
+            continue
         centre = view(centre_m)
         if not ((centre >= 0) & (centre <= canvas.size)).all():
-            canvas.tag(centre, f"#{person.id}  {np.linalg.norm(centre_m):.0f} m", 12, colour)
+            canvas.tag(centre, f"#{person.id}  {metres:.0f} m", 12, colour)
             continue
-        # An error in depth moves a person along their line of sight.
-        spread = np.fmin(person.depth_sd / max(person.joints_camera[:, 2].mean(), 1e-3), 1.0)
+        spread = np.fmin(sd / max(metres, 1e-3), 1.0)
         bar = view(np.outer([1 - spread, 1 + spread], centre_m))
         canvas.line(bar, colour, 3 * width, 0.3)
-        draw_figure(canvas, person, view(joints_m), skeleton, width)
+        draw_person(canvas, person, view(joints_m), skeleton, width)
         if len(frame.people) <= 8:
             canvas.tag(centre - [0, 5 + 0.3 * view.px_per_m], f"#{person.id}", 13, colour)
     _title(canvas, "From above")

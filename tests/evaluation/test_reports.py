@@ -61,7 +61,7 @@ def test_curves_and_cases_show_the_errors(suite):
     assert titles[0].startswith(f"Best, percentile 0: {145 / 14:.3g} mm")
     assert titles[-1].startswith(f"Worst, percentile 100: {4 * 145 / 15:.3g} mm")
     assert titles[-1].endswith("/000002.jpg") and "8 poses were missed" in sheet.get_suptitle()
-    assert round(sheet.subfigs[-1].axes[0].images[0].get_array().mean() / 20) == 2
+    assert round(np.median(np.asarray(sheet.subfigs[-1].axes[0].images[0].get_array())) / 20) == 2
 
 
 @pytest.mark.parametrize(("name", "found"), [("setting 1", 0), ("coco", 2)])

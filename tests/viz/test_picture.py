@@ -9,6 +9,9 @@ from mp3d_jax.scene import Camera, Floor, Frame, Person
 from mp3d_jax.viz.overlay import draw_overlay
 from mp3d_jax.viz.picture import draw_picture
 from mp3d_jax.viz.stage import fit_stage
+from tests.fixtures.people import STANDING_M
+from tests.io.exports import scenes
+from tests.io.exports.scenes import floorless, turned, with_added_joint
 
 HEIGHT_M = {"ankle": 0.08, "knee": 0.5, "hip": 0.9, "wrist": 0.9, "elbow": 1.1, "shoulder": 1.4}
 
@@ -112,3 +115,23 @@ def test_each_frame_stands_on_its_own_floor():
         ankle_m = stage.joints_m(frame.people[0])[MP3D.joints.index("left_ankle")]
         np.testing.assert_allclose(ankle_m - [0, 0, stage.low_m[2]], [0.2, 4, 0.58], atol=1e-6)
         assert stage.high_m[2] - stage.low_m[2] == pytest.approx(2.1)
+
+
+def test_without_a_floor_each_frame_stands_on_its_own_gravity():
+    lying = {0: turned(STANDING_M - [0, 0, 4], "left_ankle", MP3D.joints, [70, 0, 0])}
+    frames = [floorless(scenes.frame_of(lying, pitch_deg=pitch)) for pitch in (0.0, 40.0)]
+    for frame in frames:
+        stage = fit_stage(frames, MP3D).under(frame)
+        above_m = stage.joints_m(frame.people[0])[:, 2] - stage.low_m[2]
+        np.testing.assert_allclose(above_m, lying[0][:, 1] - lying[0][:, 1].min() + 0.08, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_joint_that_the_lifter_lacks_is_drawn_on_the_photo_alone():
+    plain = scenes.clip([0.0])[0]
+    before, after = (
+        np.asarray(draw_picture(s.frames[0], None, joints, fit_stage(s.frames, joints)))
+        for s in (plain, with_added_joint(plain))
+        for joints in [Skeleton(s.joints)]
+    )
+    assert (before != after)[:, :1280].any() and (before == after)[:, 1280:].all()

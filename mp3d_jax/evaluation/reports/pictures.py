@@ -8,15 +8,19 @@ from jaxtyping import Float
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from PIL import Image
 
 from mp3d_jax.evaluation.clips import Clip
 from mp3d_jax.evaluation.pose_table import corners
 from mp3d_jax.evaluation.reports.report import Report
 from mp3d_jax.evaluation.reports.tables import printable
 from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.viz.canvas import Canvas
+from mp3d_jax.viz.skeletons import draw_skeleton
 
 _ROWS, _COLUMNS = {"Best": 0.0, "Median": 0.5, "Worst": 1.0}, 4
-_TRUE, _FOUND = "#0072b2", "#e69f00"
+_TRUE, _FOUND = (0, 114, 178), (230, 159, 0)
+_TILE_PX = (240, 360)
 
 
 def draw_curves(report: Report) -> Figure:
@@ -53,7 +57,7 @@ def draw_cases(report: Report, folder: Path | None = None) -> Figure:
             error = f"{errors[person]:.3g} {report.benchmark.protocol.scale.unit}"
             title = f"{name}, percentile {percentile}: {error}\n{printable(where)[-48:]}"
             case.suptitle(title, fontsize=9, parse_math=False)
-    legend = [Line2D([], [], color=_TRUE), Line2D([], [], color=_FOUND)]
+    legend = [Line2D([], [], color=f"#{bytes(colour).hex()}") for colour in (_TRUE, _FOUND)]
     figure.legend(legend, ["Label", "Prediction"], loc="outside lower center", ncols=2)
     missed = len(errors) - len(ranked)
     note = f" {missed:,} poses were missed, and are not ranked." if missed else ""
@@ -71,9 +75,8 @@ def _draw_case(views: list[Axes], report: Report, person: int, folder: Path | No
     sides = [(report.true.renamed(skeleton), person), (report.found, report.scores.match[person])]
     pixels = [people.joints_px[i] for people, i in sides]
     # Prediction files put a joint that was not found at (0, 0).
-    _draw_pair(views[0], skeleton, [np.where(xy.any(1)[:, None], xy, np.nan) for xy in pixels])
-    if folder is not None:
-        _draw_image(views[0], clip, frame, folder)
+    pixels = [np.where(xy.any(axis=1, keepdims=True), xy + 0.5, np.nan) for xy in pixels]
+    _draw_pair(views[0], skeleton, pixels, _image(clip, frame, folder) if folder else None)
     if len(views) > 1:
         pelvis = skeleton.indices("pelvis")
         poses_mm = [people.joints_mm[i] - people.joints_mm[i, pelvis] for people, i in sides]
@@ -82,25 +85,36 @@ def _draw_case(views: list[Axes], report: Report, person: int, folder: Path | No
     return clip.frame_names[frame]
 
 
-def _draw_pair(axes: Axes, skeleton: Skeleton, pair: list[Float[np.ndarray, "joint 2"]]) -> None:
-    # `Skeleton.bones` joins no torso that has a thorax in the place of a neck.
-    named = Skeleton(tuple("neck" if name == "thorax" else name for name in skeleton.joints))
-    for xy, colour, width in zip(pair, (_TRUE, _FOUND), (3.5, 1.6), strict=True):
-        axes.plot(*xy[np.array(named.bones, int).reshape(-1, 2)].T, color=colour, linewidth=width)
-        axes.plot(*xy.T, ".", color=colour, markersize=2.5 * width)
+def _draw_pair(
+    axes: Axes,
+    skeleton: Skeleton,
+    pair: list[Float[np.ndarray, "joint 2"]],
+    image: Image.Image | None = None,
+) -> None:
     # Around the label alone, which a stray joint would otherwise shrink to a dot.
     low, high = np.nan_to_num(corners(pair[0][None])[:, 0])
-    (x, y), reach = (low + high) / 2, 0.7 * max(*(high - low) * [1.5, 1], 1)
-    axes.set(xlim=(x - reach / 1.5, x + reach / 1.5), ylim=(y + reach, y - reach))
-    axes.set(xticks=[], yticks=[], aspect="equal")
+    zoom = 0.7 * float(np.min(_TILE_PX / np.maximum(high - low, 1)))
+    corner = (low + high) / 2 - np.divide(_TILE_PX, 2 * zoom)
+    tile = Image.new("RGB", _TILE_PX, "white")
+    if image:
+        window = np.r_[corner, corner + np.divide(_TILE_PX, zoom)].tolist()
+        tile = image.transform(_TILE_PX, Image.Transform.EXTENT, window, Image.Resampling.BILINEAR)
+    canvas = Canvas(tile)
+    # `Skeleton.bones` joins no torso that has a thorax in the place of a neck.
+    named = Skeleton(tuple("neck" if name == "thorax" else name for name in skeleton.joints))
+    for xy, colour, width in zip(pair, (_TRUE, _FOUND), (6.0, 2.5), strict=True):
+        draw_skeleton(canvas, (xy - corner) * zoom, named.bones, colour, width)
+    axes.imshow(canvas.finish())
+    axes.set(xticks=[], yticks=[])
 
 
-def _draw_image(axes: Axes, clip: Clip, frame: int, folder: Path) -> None:
-    if (folder / clip.files[0 if clip.decode else frame]).is_file():
-        (image,) = clip.pixels(folder, [frame])
-        size_px = clip.sizes_px[frame]
-        width, height = np.where(np.isnan(size_px), image.shape[1::-1], size_px)
-        axes.imshow(image, extent=(-0.5, width - 0.5, height - 0.5, -0.5))
+def _image(clip: Clip, frame: int, folder: Path) -> Image.Image | None:
+    """At the size that its labels are for."""
+    if not (folder / clip.files[0 if clip.decode else frame]).is_file():
+        return None
+    (pixels,), size_px = clip.pixels(folder, [frame]), clip.sizes_px[frame]
+    width, height = np.where(np.isnan(size_px), pixels.shape[1::-1], size_px).astype(int)
+    return Image.fromarray(pixels).resize((width, height))
 
 
 def _caption(figure: Figure, text: str, width: int) -> None:

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from mp3d_jax.io.exports.posing import Motion, motion_of, steady_quaternions
 from mp3d_jax.io.exports.rig import BONES
-from mp3d_jax.io.exports.shots import Take, Track
+from mp3d_jax.io.exports.shots import Shot, Track
 from mp3d_jax.io.files import replacing
 
 _CM_PER_M = 100
@@ -19,27 +19,26 @@ _CLEAR_OF_LOCK = np.sin(np.radians(60))
 _MOST_HELD_TICKS = 2000
 
 
-def bvh_span(take: Take, track: Track) -> range:
+def bvh_span(shot: Shot, track: Track) -> range:
     """BVH has no start time, so a file covers the whole shot, to line up with the others.
 
     Not so for passers-by in long footage, whose files would grow with the square of its length.
     """
-    whole, own = take.grid.span(np.array([0, -1])), take.grid.span(track.frames)
+    whole, own = shot.grid.span(np.array([0, -1])), shot.grid.span(track.frames)
     return whole if len(whole) - len(own) <= _MOST_HELD_TICKS else own
 
 
-def write_bvh(take: Take, track: Track, path: Path) -> None:
-    joints_m = take.joints_m(track.frames, track.people)
-    motion = motion_of(take.joints, joints_m, take.times_s[track.frames])
-    span, orders = bvh_span(take, track), {}
-    columns = [_CM_PER_M * take.grid.resample(track.frames, motion.points_m["pelvis"], span)[0]]
+def write_bvh(shot: Shot, track: Track, path: Path) -> None:
+    motion = motion_of(shot.points_m(track), shot.times_s[track.frames])
+    span, orders = bvh_span(shot, track), {}
+    columns = [_CM_PER_M * shot.grid.resample(track.frames, motion.points_m["pelvis"], span)[0]]
     for name in _depth_first("Hips"):
-        xyzw, _ = take.grid.resample(track.frames, steady_quaternions(motion.local(name)), span)
+        xyzw, _ = shot.grid.resample(track.frames, steady_quaternions(motion.local(name)), span)
         orders[name], angles = _euler_angles(Rotation.from_quat(xyzw))
         columns.append(np.degrees(angles))
     with replacing(path) as partial, partial.open("w", encoding="ascii", newline="") as file:
         file.writelines(f"{line}\n" for line in ("HIERARCHY", *_block("Hips", motion, orders)))
-        file.write(f"MOTION\nFrames: {len(span)}\nFrame Time: {1 / take.grid.rate:.10f}\n")
+        file.write(f"MOTION\nFrames: {len(span)}\nFrame Time: {1 / shot.grid.rate:.10f}\n")
         np.savetxt(file, np.hstack(columns).round(4) + 0.0, "%.4f")  # The sum clears minus zeros.
 
 

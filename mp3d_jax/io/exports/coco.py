@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from mp3d_jax.geometry.skeletons import COCO, Skeleton
-from mp3d_jax.io.exports.shots import Take
+from mp3d_jax.io.exports.shots import Shot
 from mp3d_jax.io.files import replacing
 from mp3d_jax.io.results.shots import from_video
 from mp3d_jax.scene import Frame, Person
@@ -17,8 +17,8 @@ _COCO_NAME = re.compile(r"(?:COCO_\w+_)?([0-9]{12})")
 _PERSON = 1
 
 
-def write_coco(joints: tuple[str, ...], takes: Sequence[Take], path: Path) -> None:
-    frames, skeleton = [frame for take in takes for frame in take.frames], Skeleton(joints)
+def write_coco(joints: tuple[str, ...], shots: Sequence[Shot], path: Path) -> None:
+    frames, skeleton = [frame for shot in shots for frame in shot.frames], Skeleton(joints)
     results = (
         {"image_id": image_id, "category_id": _PERSON}
         | _measures(person, skeleton)

@@ -12,7 +12,7 @@ from mp3d_jax.io.exports.csv import write_csv
 from mp3d_jax.io.exports.glb import write_glb
 from mp3d_jax.io.exports.npz import write_npz
 from mp3d_jax.io.exports.rig import require_limbs
-from mp3d_jax.io.exports.shots import Take, takes_of
+from mp3d_jax.io.exports.shots import Shot, upright_shots
 from mp3d_jax.io.exports.trc import write_trc
 from mp3d_jax.io.results.names import Names, spare_inputs
 from mp3d_jax.scene import Scene
@@ -45,16 +45,14 @@ def export_scene(
     if {"glb", "bvh"} & set(formats):
         require_limbs(scene.joints)
 
-    takes, folder = takes_of(scene, people), Path(folder)
+    shots, folder = upright_shots(scene, people), Path(folder)
     files: list[_File] = [
-        (name, functools.partial(write, scene.joints, takes))
+        (name, functools.partial(write, scene.joints, shots))
         for kind, (name, write) in _WHOLE_SCENE.items()
         if kind in formats
     ]
-    # One name for all of a shot's files, so that they match also where sources share a name.
-    names = Names(folder, ())
-    for take in takes:
-        files += _files_of(take, names.claim(take.frames[0].source, "glb").stem, formats)
+    for shot, stem in zip(shots, _stems(shots, Names(folder, ())), strict=True):
+        files += _files_of(shot, stem, formats)
 
     paths = [folder / name for name, _ in files]
     spare_inputs(paths, {*keep, *(frame.source for frame in scene.frames)})
@@ -63,16 +61,27 @@ def export_scene(
     return paths
 
 
-def _files_of(take: Take, stem: str, formats: Sequence[str]) -> Iterator[_File]:
+def _stems(shots: Sequence[Shot], names: Names) -> Iterator[str]:
+    """One name for all of a shot's files, so that they match also where sources share a name."""
+    stem, before = "", None
+    for first in (shot.frames[0] for shot in shots):
+        if before and first.source == before.source and first.shot > before.shot:
+            yield f"{stem}.shot_{first.shot}"
+        else:
+            yield (stem := names.claim(first.source, "glb").stem)
+        before = first
+
+
+def _files_of(shot: Shot, stem: str, formats: Sequence[str]) -> Iterator[_File]:
     if "glb" in formats:
-        yield f"{stem}.glb", functools.partial(write_glb, take)
-    for track in take.tracks if "bvh" in formats else ():
-        if (whole := track.whole()).people:
-            start = bvh_span(take, whole).start
+        yield f"{stem}.glb", functools.partial(write_glb, shot)
+    for track in shot.tracks if "bvh" in formats else ():
+        if (whole := shot.rigged(track)).people:
+            start = bvh_span(shot, whole).start
             name = f"{stem}.person_{track.id}{f'.from_{start}' if start else ''}.bvh"
-            yield name, functools.partial(write_bvh, take, whole)
-    for track in take.tracks if "trc" in formats else ():
-        yield f"{stem}.person_{track.id}.trc", functools.partial(write_trc, take, track)
+            yield name, functools.partial(write_bvh, shot, whole)
+    for track in shot.tracks if "trc" in formats else ():
+        yield f"{stem}.person_{track.id}.trc", functools.partial(write_trc, shot, track)
 
 
 def require_ids(scene: Scene, people: Sequence[int]) -> None:

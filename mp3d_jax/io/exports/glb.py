@@ -1,6 +1,7 @@
 """A shot as animated binary glTF: the camera, and each person's skeleton and any body."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,39 +15,46 @@ from mp3d_jax.geometry.skeletons import COCO, LIMBS
 from mp3d_jax.io.exports.gltf import Gltf
 from mp3d_jax.io.exports.posing import motion_of, steady_quaternions
 from mp3d_jax.io.exports.rig import BONES, norm
-from mp3d_jax.io.exports.shots import Take, Track
-from mp3d_jax.io.exports.sticks import stick_figure
+from mp3d_jax.io.exports.shots import Shot, Track
 from mp3d_jax.io.exports.world import AXES, ORIGIN
+from mp3d_jax.measure import unit
 
 _FACE = set(COCO.joints) - set(LIMBS.joints)
 _CONSTANT = 2e-5
 """In metres, or a quaternion's units. What varies by less needs no animation."""
+_POINTER = "KHR_animation_pointer"
 _RADIUS_PER_THIGH = 0.07
+# An octahedron: a ring of four about its first axis, and then the two poles.
+_CORNERS = np.array([[0, 1, 0], [0, 0, 1], [0, -1, 0], [0, 0, -1], [-1, 0, 0], [1, 0, 0]], float)
+_FACES = np.array(
+    [face for a, b in itertools.pairwise([0, 1, 2, 3, 0]) for face in ([a, b, 5], [b, a, 4])]
+)
+_WIDEST_AT = 0.2
 
 
-def write_glb(take: Take, path: Path) -> None:
-    film = _Film(take)
+def write_glb(shot: Shot, path: Path) -> None:
+    film = _Film(shot)
     film.add_camera()
-    for track in take.tracks:
-        if (whole := track.whole()).people:
+    for track in shot.tracks:
+        if (whole := shot.rigged(track)).people:
             film.add_skeleton(whole)
         if (dressed := track.where([p.body is not None for p in track.people])).people:
             film.add_body(dressed)
     if film.channels:
         film.gltf.add("animations", name="motion", channels=film.channels, samplers=film.samplers)
-    facts = {"source": take.frames[0].source, "start_s": float(take.times_s[0]), "axes": AXES}
+    facts = {"source": shot.frames[0].source, "start_s": float(shot.times_s[0]), "axes": AXES}
     film.gltf.save(path, extras=facts | {"units": "m", "origin": ORIGIN})
 
 
 class _Film:
-    def __init__(self, take: Take) -> None:
-        self.gltf, self._take = Gltf(), take
+    def __init__(self, shot: Shot) -> None:
+        self.gltf, self._shot = Gltf(), shot
         self.channels: list[dict] = []
         self.samplers: list[dict] = []
-        self._times_s = take.times_s - take.times_s[0]
+        self._times_s = shot.times_s - shot.times_s[0]
 
     def add_camera(self) -> None:
-        camera, T = self._take.frames[0].camera, self._take.T_world_camera
+        camera, T = self._shot.frames[0].camera, self._shot.T_world_camera
         lens = {name: float(getattr(camera, name)) for name in ("fx", "fy", "cx", "cy")}
         if not (
             np.isfinite([*lens.values()]).all() and min(camera.fx, camera.fy, camera.height) > 0
@@ -63,12 +71,17 @@ class _Film:
         turned = Rotation.from_matrix(T[:, :3, :3] * [1, -1, -1])
         node = self.gltf.node("camera", camera=index)
         self._move(node, np.arange(len(T)), translation=T[:, :3, 3], rotation=turned)
+        fy = np.array([frame.camera.fy for frame in self._shot.frames])
+        if np.isfinite(fy).all() and np.ptp(fy) > 0:  # Plain glTF cannot animate a zoom.
+            pointer = {_POINTER: {"pointer": f"/cameras/{index}/perspective/yfov"}}
+            yfov = 2 * np.arctan2(camera.height / 2, fy)
+            self._animate({"path": "pointer", "extensions": pointer}, self._times_s, yfov, "LINEAR")
+            self.gltf.extensions.append(_POINTER)
 
     def add_skeleton(self, track: Track) -> None:
         """The rig, with a leaf for each other joint. Bones stretch, so every joint is exact."""
-        joints_m = self._take.joints_m(track.frames, track.people)
-        motion = motion_of(self._take.joints, joints_m, self._times_s[track.frames])
-        given = dict(zip(self._take.joints, joints_m.swapaxes(0, 1), strict=True))
+        given = self._shot.points_m(track)
+        motion = motion_of(given, self._times_s[track.frames])
         places = {name: motion.points_m[bone.start] for name, bone in BONES.items()}
         parents = {name: bone.parent for name, bone in BONES.items()}
         # The first bone that turns about a joint stands for it.
@@ -100,7 +113,7 @@ class _Film:
         ]
         pivots_m = np.array([*rest_m.values()])
         radius_m = _RADIUS_PER_THIGH * norm(motion.tips_m["LeftUpLeg"]).item()
-        figure = stick_figure(pivots_m, bones, radius_m)
+        figure = _stick_figure(pivots_m, bones, radius_m)
         self._skin(f"{name}_sticks", track, [*nodes.values()], pivots_m, *figure)
 
     def add_body(self, track: Track) -> None:
@@ -110,7 +123,7 @@ class _Film:
         poses = np.array([body.pose for body in bodies], float)
         scales = np.array([[body.scale] * 3 for body in bodies])
         pivots_m = np.asarray(model.rig.rest(bodies[0].shape), float)[: len(model.bones)]
-        T = self._take.T_world_camera[track.frames]
+        T = self._shot.T_world_camera[track.frames]
         R_world_camera = Rotation.from_matrix(T[:, :3, :3])
         roots_m = scales * pivots_m[0] + [body.translation for body in bodies]
 
@@ -141,7 +154,8 @@ class _Film:
             times_s = np.r_[0, (self._times_s[changes - 1] + self._times_s[changes]) / 2]
             shown = np.isin(np.r_[0, changes, last], frames)
             scales = np.outer(shown, np.ones(3))
-            self._animate(node, "scale", np.r_[times_s, self._times_s[last]], scales, "STEP")
+            target = {"node": node, "path": "scale"}
+            self._animate(target, np.r_[times_s, self._times_s[last]], scales, "STEP")
         return node
 
     def _move(self, node: int, frames: Int[np.ndarray, " row"], **paths: Any) -> None:
@@ -150,19 +164,16 @@ class _Film:
             values = steady_quaternions(values) if path == "rotation" else values
             self.gltf.lists["nodes"][node][path] = values[0].tolist()
             if np.ptp(values, axis=0).max() > _CONSTANT:
-                self._animate(node, path, self._times_s[frames], values, "LINEAR")
+                self._animate({"node": node, "path": path}, self._times_s[frames], values, "LINEAR")
 
     def _animate(
         self,
-        node: int,
-        path: str,
+        target: dict[str, Any],
         times_s: Float[np.ndarray, " key"],
-        values: Float[np.ndarray, "key _axis"],
+        values: Float[np.ndarray, "key ..."],
         interpolation: str,
     ) -> None:
-        self.channels.append(
-            {"sampler": len(self.samplers), "target": {"node": node, "path": path}}
-        )
+        self.channels.append({"sampler": len(self.samplers), "target": target})
         keys = {"input": self.gltf.array(times_s), "output": self.gltf.array(values)}
         self.samplers.append(keys | {"interpolation": interpolation})
 
@@ -191,3 +202,25 @@ class _Film:
         skin = self.gltf.add("skins", joints=nodes, inverseBindMatrices=self.gltf.array(unbind))
         mesh = self.gltf.mesh(name, track.people[0], vertices, faces, **attributes)
         self.gltf.node(name, mesh=mesh, skin=skin)
+
+
+def _stick_figure(
+    rest_m: Float[np.ndarray, "node 3"], bones: Sequence[tuple[int, int]], radius_m: float
+) -> tuple[
+    Float[np.ndarray, "vertex 3"], Int[np.ndarray, "face 3"], Float[np.ndarray, "vertex node"]
+]:
+    """Vertices, faces and weights of a bead on each joint and a spike along each bone.
+
+    A spike's point follows its far node, so it can stretch.
+    """
+    near, far = np.transpose(bones)
+    spans_m = rest_m[far] - rest_m[near]
+    along = unit(spans_m)
+    side = unit(np.cross(along, [0, 0, 1]))
+    axes = np.stack([along, side, np.cross(along, side)], axis=1)
+    spikes = np.minimum(radius_m, 0.2 * norm(spans_m))[..., None] * (_CORNERS * [0, 1, 1]) @ axes
+    spikes += rest_m[near, None] + np.r_[[_WIDEST_AT] * 4, 0, 1][:, None] * spans_m[:, None]
+    beads = rest_m[:, None] + 0.6 * radius_m * _CORNERS
+    nodes = np.r_[np.c_[np.tile(near[:, None], 5), far].ravel(), np.arange(len(rest_m)).repeat(6)]
+    faces = _FACES + len(_CORNERS) * np.arange(len(spikes) + len(beads))[:, None, None]
+    return np.r_[spikes, beads].reshape(-1, 3), faces.reshape(-1, 3), np.eye(len(rest_m))[nodes]

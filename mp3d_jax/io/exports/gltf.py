@@ -24,6 +24,7 @@ _MOST_BYTES = 2**32 - 1
 class Gltf:
     def __init__(self) -> None:
         self.lists: dict[str, list[dict]] = collections.defaultdict(list)
+        self.extensions: list[str] = []
         self._data = bytearray()
         self._stored: dict[tuple, int] = {}
 
@@ -84,7 +85,8 @@ class Gltf:
         document |= {"scene": 0, "scenes": [scene | ({"nodes": roots} if roots else {})]}
         buffers = [{"byteLength": len(self._data)}] if self._data else []
         # glTF forbids empty lists.
-        document |= {kind: x for kind, x in {**self.lists, "buffers": buffers}.items() if x}
+        lists = {**self.lists, "buffers": buffers, "extensionsUsed": self.extensions}
+        document |= {kind: x for kind, x in lists.items() if x}
         text = json.dumps(document, separators=(",", ":")).encode()
         chunks: list[tuple[bytes, bytes | bytearray]] = [
             (b"JSON", text + b" " * (-len(text) % 4)),

@@ -10,7 +10,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
-from mp3d_jax.io.exports.rig import BONES, SIDES, Vectors, X, Y, Z, across, completed, norm, unit
+from mp3d_jax.io.exports.rig import BONES, SIDES, Vectors, X, Y, Z, across, completed, norm
+from mp3d_jax.measure import unit
 
 _Direction = Float[np.ndarray, "3"]
 
@@ -57,12 +58,8 @@ class Motion:
         return self.R_world[parent].inv() * self.R_world[name] if parent else self.R_world[name]
 
 
-def motion_of(
-    joints: tuple[str, ...],
-    joints_m: Float[np.ndarray, "row joint 3"],
-    times_s: Float[np.ndarray, " row"],
-) -> Motion:
-    points = completed(dict(zip(joints, joints_m.swapaxes(0, 1), strict=True)))
+def motion_of(given: dict[str, Vectors], times_s: Float[np.ndarray, " row"]) -> Motion:
+    points = completed(given)
     spans = {name: points[b.end] - points[b.start] for name, b in BONES.items() if b.end}
     hips, chest = unit(across(points, "hip")), unit(across(points, "shoulder"))
     face = _face(points, chest)
@@ -148,7 +145,7 @@ def _aimed(R: Rotation, axis: _Direction, direction: Vectors) -> Rotation:
 def _swing(start: _Direction, end: Vectors) -> Rotation:
     normal = np.cross(start, end)
     angle = np.arctan2(norm(normal), np.sum(start * end, axis=1, keepdims=True))
-    normal = np.where(norm(normal) > 1e-12, normal, np.cross(start, [1, 2, 3]))
+    normal = np.where(norm(normal) > 1e-7, normal, np.cross(start, [1, 2, 3]))
     return Rotation.from_rotvec(angle * unit(normal))
 
 

@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import LIMBS
+from mp3d_jax.measure import unit
 
 Vectors = Float[np.ndarray, "row 3"]
 
@@ -118,10 +119,6 @@ def across(points: dict[str, Vectors], part: str) -> Vectors:
 
 def norm(vectors: Float[np.ndarray, "*batch axis"]) -> Float[np.ndarray, "*batch 1"]:
     return np.linalg.norm(vectors, axis=-1, keepdims=True)
-
-
-def unit(vectors: Float[np.ndarray, "*batch axis"]) -> Float[np.ndarray, "*batch axis"]:
-    return vectors / np.maximum(norm(vectors), 1e-30)
 
 
 def _between(points: dict[str, Vectors], part: str) -> Vectors:

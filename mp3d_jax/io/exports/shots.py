@@ -9,34 +9,31 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.geometry.skeletons import LIMBS, Skeleton
 from mp3d_jax.io.exports.clock import Grid, grid_of, times_of
-from mp3d_jax.io.exports.world import finite, world_from_camera
+from mp3d_jax.io.exports.world import world_from_camera
 from mp3d_jax.io.files import file_error
 from mp3d_jax.io.results.shots import shots_of
 from mp3d_jax.scene import Frame, Person, Scene
+from mp3d_jax.viz.stage import finite
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Track:
-    """One person's sightings."""
+    """One person, in the frames where they were found."""
 
     id: int
     frames: Int[np.ndarray, " row"]
-    """Places in the take's `frames`."""
+    """Places in the shot's `frames`."""
     people: Sequence[Person]
 
     def where(self, wanted: Sequence[bool]) -> "Track":
         people = list(itertools.compress(self.people, wanted))
         return Track(self.id, self.frames[np.array(wanted, bool)], people)
 
-    def whole(self) -> "Track":
-        """The sightings that have a number for every joint."""
-        return self.where([not np.isnan(finite(p.joints_camera)).any() for p in self.people])
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Take:
+class Shot:
     """A shot, with only the people who are to be exported."""
 
     joints: tuple[str, ...]
@@ -70,8 +67,20 @@ class Take:
         T = self.T_world_camera[frames]
         return finite(camera_m) @ T[:, :3, :3].mT + T[:, None, :3, 3]
 
+    def rigged(self, track: Track) -> Track:
+        """The frames that place every limb joint, and every other joint that any frame places."""
+        placed = ~np.isnan(self.joints_m(track.frames, track.people)[..., 0])
+        needed = placed.any(axis=0) | np.isin(self.joints, LIMBS.joints)
+        return track.where(placed[:, needed].all(axis=1).tolist())
 
-def takes_of(scene: Scene, ids: Sequence[int] | None) -> list[Take]:
+    def points_m(self, track: Track) -> dict[str, Float[np.ndarray, "row 3"]]:
+        """By name, the joints of a `rigged` track that have a place."""
+        joints_m = self.joints_m(track.frames, track.people).swapaxes(0, 1)
+        by_name = zip(self.joints, joints_m, strict=True)
+        return {name: rows_m for name, rows_m in by_name if not np.isnan(rows_m).any()}
+
+
+def upright_shots(scene: Scene, ids: Sequence[int] | None) -> list[Shot]:
     """Everyone helps to level the world, so that it is the same whoever is picked."""
     wanted = set(ids or ())
 
@@ -80,6 +89,6 @@ def takes_of(scene: Scene, ids: Sequence[int] | None) -> list[Take]:
         return dataclasses.replace(frame, people=people)
 
     return [
-        Take(scene.joints, [*map(picked, shot)], world_from_camera(shot, Skeleton(scene.joints)))
+        Shot(scene.joints, [*map(picked, shot)], world_from_camera(shot, Skeleton(scene.joints)))
         for shot in shots_of(scene.frames)
     ]

@@ -4,17 +4,17 @@ from pathlib import Path
 
 import numpy as np
 
-from mp3d_jax.io.exports.cells import cells
-from mp3d_jax.io.exports.shots import Take, Track
+from mp3d_jax.io.exports.csv import cells
+from mp3d_jax.io.exports.shots import Shot, Track
 from mp3d_jax.io.files import replacing
 
 _TRC_FROM_WORLD = np.array([[0, 0, -1], [0, 1, 0], [1, 0, 0]])
 
 
-def write_trc(take: Take, track: Track, path: Path) -> None:
-    grid, markers = take.grid, ["_".join(name.split()) or "_" for name in take.joints]
+def write_trc(shot: Shot, track: Track, path: Path) -> None:
+    grid, markers = shot.grid, ["_".join(name.split()) or "_" for name in shot.joints]
     seen = np.array([person.confidence > 0 for person in track.people])
-    joints_m = np.where(seen[..., None], take.joints_m(track.frames, track.people), np.nan)
+    joints_m = np.where(seen[..., None], shot.joints_m(track.frames, track.people), np.nan)
     span = grid.span(track.frames)
     joints_m, known = grid.resample(track.frames, joints_m @ _TRC_FROM_WORLD.T, span)
     joints_m[~known] = np.nan

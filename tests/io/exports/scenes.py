@@ -1,5 +1,7 @@
 """Scenes whose joints are known in the world, seen by a tilted camera."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -75,3 +77,29 @@ def clip(times_s, *, absent=(), indices=None, skeleton: Skeleton = MP3D, **field
 
 def scene_of(*frames):
     return Scene(MP3D.joints, frames)
+
+
+def floorless(frame):
+    """With gravity in the place of its floor."""
+    return replace(frame, floor=None, camera=replace(frame.camera, up=frame.floor.up, up_sd=0.03))
+
+
+def with_added_joint(scene):
+    """A user's model found a `bat_tip`, which its lifter lacks."""
+
+    def extended(person):
+        return replace(
+            person,
+            joints_image=np.r_[person.joints_image, person.joints_image[:1]],
+            joints_camera=np.r_[person.joints_camera, np.full((1, 3), np.nan)],
+            confidence=np.r_[person.confidence, 1],
+        )
+
+    frames = (replace(frame, people=tuple(map(extended, frame.people))) for frame in scene.frames)
+    return Scene((*scene.joints, "bat_tip"), tuple(frames))
+
+
+def zooming(scene):
+    """The focal length grows by 100 px a frame."""
+    lenses = (replace(CAMERA, fx=f, fy=f) for f in 900.0 + 100 * np.arange(len(scene.frames)))
+    return Scene(scene.joints, tuple(map(lambda f, c: replace(f, camera=c), scene.frames, lenses)))

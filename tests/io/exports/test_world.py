@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from mp3d_jax.geometry.skeletons import MP3D
 from mp3d_jax.io.exports import export_scene
 from mp3d_jax.scene import Floor
 from tests.fixtures.people import STANDING_M
-from tests.io.exports.scenes import at, frame_of, scene_of
+from tests.io.exports.scenes import at, floorless, frame_of, scene_of, turned
 
 STANDING = {0: STANDING_M - [0, 0, 4]}
 
@@ -48,3 +49,18 @@ def test_a_camera_that_looks_straight_down_keeps_its_right(tmp_path):
     frame = replace(frame_of(STANDING), floor=Floor((1e-3, 0.0, -1.0), 5.0))
     [T] = exported(tmp_path, [frame])["world_from_camera"]
     np.testing.assert_allclose(T[:3], [[1, 0, 0, 0], [0, 0, -1, 5], [0, 1, 0, 0]], atol=2e-3)
+
+
+def test_without_a_floor_gravity_levels_the_world_whatever_people_do(tmp_path):
+    leaning = turned(STANDING[0], "left_ankle", MP3D.joints, [25, 0, 0])
+    [T] = exported(tmp_path, [floorless(frame := frame_of({0: leaning}))])["world_from_camera"]
+    np.testing.assert_allclose(T[1, :3], frame.floor.up, atol=1e-9)
+
+    pitches_deg = 15 * (1 - np.cos(np.linspace(0, np.pi, 150)))
+    frames = [
+        frame_of({0: leaning}, i, i / 30, pitch_deg=x, still=False)
+        for i, x in enumerate(pitches_deg)
+    ]
+    saved = exported(tmp_path, map(floorless, frames))
+    assert np.abs(saved["joints_world"] - leaning)[..., 1].max() < 0.08
+    np.testing.assert_allclose(saved["up"], [frame.floor.up for frame in frames])
