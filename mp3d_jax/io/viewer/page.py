@@ -15,7 +15,7 @@ from mp3d_jax.scene import Scene
 # They share one global scope, and each uses only those before it.
 _SCRIPTS = (
     *("three/three.min", "records", "skinning", "tags", "photo", "table", "player"),
-    *("figures", "ground", "frustum", "viewpoint", "space", "main"),
+    *("figures", "ground", "frustum", "viewpoint", "magnifier", "space", "main"),
 )
 
 

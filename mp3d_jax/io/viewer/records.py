@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mp3d_jax import measure
 from mp3d_jax.geometry import cameras
 from mp3d_jax.geometry.cameras import fov_from_focal
 from mp3d_jax.geometry.skeletons import Skeleton
@@ -28,6 +29,7 @@ def records(scene: Scene) -> Iterator[tuple[str, Record]]:
     """Kinds and records: the skeleton, body models, then each shot with its images and frames."""
     skeleton = Skeleton(scene.joints)
     yield "skeleton", {"joints": scene.joints, "bones": skeleton.bones, "faint": INFERRED_OPACITY}
+    yield "result", {"partial": scene.partial}
     bodies = {id(p.body.model): p.body for f in scene.frames for p in f.people if p.body}
     for body in bodies.values():
         yield "model", _model(body)
@@ -38,13 +40,15 @@ def records(scene: Scene) -> Iterator[tuple[str, Record]]:
         yield "shot", _shot(shot, stage) | {"name": names[shot[0].source]}
         for frame, pixels in zip(shot, backgrounds(shot, side_px), strict=True):
             yield "image", {} if pixels is None else {"webp": packed_image(pixels, side_px)}
-            yield "frame", _frame(frame, stage.under(frame), models) | {"name": names[frame.source]}
+            record = _frame(frame, scene.joints, stage.under(frame), models)
+            yield "frame", record | {"name": names[frame.source]}
 
 
 def _shot(shot: Sequence[Frame], stage: Stage) -> Record:
     times_s = [_number(frame.time) for frame in shot]
     return {
-        "camera": _camera(shot[0].camera),
+        "lastIndex": int(shot[-1].index),
+        "inVideo": int(shot[0].shot),
         "times": None if None in times_s else times_s,
         "mostPeople": max(len(frame.people) for frame in shot),
         "low": packed(stage.low_m[:2]),
@@ -53,7 +57,7 @@ def _shot(shot: Sequence[Frame], stage: Stage) -> Record:
 
 
 def _camera(camera: Camera) -> Record:
-    """`rays` pass through a grid on the image, which is fine enough to undo any distortion."""
+    """`grid` holds the rays through a grid on the image, fine enough to undo distortion."""
     size = np.array([camera.width, camera.height])
     steps = np.linspace(0, 1, _LENS_GRID if camera.distortion else 2)
     grid_px = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2) * size - 0.5
@@ -70,30 +74,41 @@ def _camera(camera: Camera) -> Record:
         "focalSd": _number(camera.focal_sd),
         "focalSource": camera.focal_source,
         "fov": _number(fov_from_focal(focal_px, *size.tolist())),
-        "rays": packed(_rays(lens, grid_px)),
+        "tilt": camera.up and _number(np.degrees(np.arcsin(np.clip(-camera.up[2], -1, 1)))),
+        "tiltSd": camera.up_sd and _number(math.degrees(camera.up_sd)),
+        "grid": packed(_rays(lens, grid_px)),
     }
 
 
-def _frame(frame: Frame, stage: Stage, models: list[int]) -> Record:
+def _frame(frame: Frame, joints: Sequence[str], stage: Stage, models: list[int]) -> Record:
     """The page's world has the stage's axes, with its origin on the floor under the camera."""
     T_world_cam = np.eye(4)
     T_world_cam[:3, :3], T_world_cam[2, 3] = stage.R_stage_cam, -stage.low_m[2]
     return {
         "index": int(frame.index),
+        "camera": _camera(frame.camera),
         "floorFound": frame.floor is not None,
         "toWorld": packed(T_world_cam.T),
-        "people": [_person(person, models) for person in frame.people],
+        "people": [_person(person, joints, models) for person in frame.people],
+        "pairs": packed(measure.distances(frame)[:, *np.tril_indices(len(frame.people), -1)].T),
     }
 
 
-def _person(person: Person, models: list[int]) -> Record:
-    colour = colour_of(person)
+def _person(person: Person, joints: Sequence[str], models: list[int]) -> Record:
+    colour, distance = colour_of(person), measure.distance_from_camera(person)
     record: Record = {
         "id": str(person.id),
         "colours": [f"#{bytes(shade).hex()}" for shade in (colour, pale(colour))],
         "score": _number(person.score),
-        "depthSd": _number(person.depth_sd),
+        "centre": packed(measure.centre(person)),
+        "distance": _number(distance.metres),
+        "distanceSd": _number(distance.sd),
         "height": _number(person.height),
+        "heightSource": person.height_source,
+        "flexion": {
+            name: [_number(np.rint(angle.degrees)), angle.seen]
+            for name, angle in measure.flexion(person, joints).items()
+        },
         "pixels": packed(person.joints_image),
         "joints": packed(person.joints_camera),
         "seen": packed(np.asarray(person.confidence) > 0, "u1"),

@@ -30,7 +30,8 @@ def browser():
 @pytest.fixture
 def write(tmp_path):
     def write(frames, **options):
-        write_viewer(Scene(MP3D.joints, tuple(frames)), tmp_path / "viewer.html", **options)
+        scene = frames if isinstance(frames, Scene) else Scene(MP3D.joints, tuple(frames))
+        write_viewer(scene, tmp_path / "viewer.html", **options)
         return tmp_path / "viewer.html"
 
     return write
@@ -41,10 +42,10 @@ def view(browser, write):
     """Opens frames in the browser. Afterwards no page may have complained or fetched anything."""
     pages, complaints = [], []
 
-    def view(frames, *, webgl=True, size=(900, 560), motion="reduce"):
+    def view(frames, *, webgl=True, size=(900, 560), motion="reduce", **device):
         address = write(frames).as_uri()
         viewport = dict(zip(("width", "height"), size, strict=True))
-        page = browser.new_page(viewport=viewport, reduced_motion=motion, offline=True)
+        page = browser.new_page(viewport=viewport, reduced_motion=motion, offline=True, **device)
         pages.append(page)
         # Chromium's own hints on speed come with software drawing and with reading pixels back.
         hints = ("GPU stall", "willReadFrequently")

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mp3d_jax import measure
 from mp3d_jax.scene import Body, Camera, Floor
 from mp3d_jax.weights.body import read_body_model
+from tests.io.exports import scenes
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -19,6 +21,20 @@ ORANGE = (255, 138, 40)
 """Person 0."""
 DRAWN = "viewer.space.renderer.info.render.frame"
 JOINTS_3D = "viewer.space.marks[0].points.map((point) => [...point])"
+POSE = "[...viewer.space.viewpoint.camera.position, ...viewer.space.viewpoint.camera.quaternion]"
+
+
+def drag(page, start, end):
+    page.mouse.move(*start)
+    page.mouse.down()
+    page.mouse.move(*end, steps=2)
+    page.mouse.up()
+    settle(page)
+
+
+def middle_of(locator):
+    box = locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
 def settle(page):
@@ -33,7 +49,7 @@ def pixels_of(page, selector):
 def photo_colour(page):
     read = """() => {
       const photo = document.getElementById("photo");
-      return [...photo.getContext("2d").getImageData(40, photo.height / 2, 1, 1).data];
+      return [...photo.getContext("2d").getImageData(photo.width / 4, photo.height / 2, 1, 1).data];
     }"""
     return pytest.approx(page.evaluate(read)[:3], abs=12)
 
@@ -80,7 +96,7 @@ def test_through_the_camera_joints_land_on_their_pixels(view, make_frame, k1):
 
     heights = page.evaluate("viewer.state.frame.people[0].world.map((joint) => joint.z)")
     assert heights == pytest.approx(joints @ up + 3.0, abs=1e-4)
-    page.click("text=Through camera")
+    page.click("[value=camera]")
     for layer in ("labels", "floor"):
         page.uncheck(f"[name={layer}]")
     covered = pixels_of(page, "#space")
@@ -99,10 +115,7 @@ def test_orbiting_presets_and_layers_change_the_view_and_nothing_else_draws(view
     page.wait_for_timeout(300)
     assert page.evaluate(DRAWN) == drawn
 
-    page.mouse.move(650, 300)
-    page.mouse.down()
-    page.mouse.move(720, 320)
-    page.mouse.up()
+    drag(page, (650, 300), (720, 320))
     views.append(pixels_of(page, "#space"))
     expect(page.locator("#views [aria-pressed=true]")).to_have_count(0)
     page.keyboard.press("ArrowLeft")
@@ -132,7 +145,7 @@ def test_a_person_s_numbers_and_error_bar(view, make_frame):
     level = Floor((0.0, -1.0, 0.0), 1.5)
     page = view([replace(frame, people=(frame.people[1], person), floor=level)])
     row = page.locator("#people tr").first
-    assert " ".join(row.inner_text().split()) == "#0 5.0 ± 1.0 m 1.63 m 0.90"
+    assert " ".join(row.inner_text().split()) == "#0 5.0 ± 1.0 m 1.63 m source unknown 0.90"
     expect(page.locator("#focal")).to_have_text("80 ± 5 px, estimated")
     expect(page.locator("#floor")).to_have_text("1.50 m below the camera")
     ends = "intervalOf(viewer.state.frame.people[1], viewer.state.frame.eye).flatMap((p) => [...p])"
@@ -142,7 +155,7 @@ def test_a_person_s_numbers_and_error_bar(view, make_frame):
     button.press("Enter")
     expect(button).to_have_attribute("aria-pressed", "true")
     target = page.evaluate("[...viewer.space.viewpoint.pose.target]")
-    assert target == pytest.approx([3, 4, 1.5], abs=0.3)
+    assert target == pytest.approx([1.5, 4, 1.5], abs=1)  # Their neighbour stays in view.
     page.keyboard.press("Escape")
     expect(page.locator("#views [aria-pressed=true]")).to_have_text("Overview")
     page.locator("#space").click(position=dict(zip("xy", page.evaluate(JOINTS_3D)[0], strict=True)))
@@ -258,6 +271,135 @@ def test_without_webgl_the_photos_still_work_on_a_phone(view, make_frame, plain)
     expect(page.locator("#count")).to_have_text("Nobody found")
     assert photo_colour(page) == BLUE
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    page.click("#menu")
     for role in ("button", "checkbox", "combobox", "img"):
         named = page.get_by_role(role, name=re.compile(r"\w"))
         assert named.count() == page.get_by_role(role).count() > 0
+
+
+def test_a_tag_picks_its_own_person_who_then_stands_out(view, plain):
+    # The far one's body lies under the near one's tag.
+    near, far = scenes.STANDING_M - [0, 0, 4], scenes.STANDING_M + np.array([0, 1.4, -6])
+    page = view([scenes.frame_of({0: near, 1: far}, pitch_deg=0.0, pixels=plain(*GREY))])
+    page.click("[value=camera]")
+    for part, canvas in (("photo", "#photo"), ("space", "#space")):
+        for id in "01":
+            mark = f"viewer.{part}.marks.find((mark) => mark.person.id === '{id}')"
+            x, y = page.evaluate(f"[...{mark}.tag.getCenter(new THREE.Vector2())]")
+            page.locator(canvas).click(position={"x": x, "y": y})
+            expect(page.locator("#card-title")).to_have_text(f"#{id}")
+            assert photo_colour(page) == (60, 61, 64)
+            page.keyboard.press("Escape")
+    assert photo_colour(page) == GREY
+    drag(page, *map(middle_of, page.locator(".distance").all()))
+    expect(page.locator("#card")).to_be_hidden()
+
+
+def test_the_page_shows_the_library_s_measurements_and_says_what_was_assumed(view):
+    places = ((5, -1, 0), (2, 1, 1), (7, 0, 3))
+    frame = scenes.frame_of({i: scenes.dancer(0.3, x) - [0, 0, z] for i, x, z in places})
+    hidden_ankle = np.where(np.arange(22) == 15, 0, 1.0)
+    people = tuple(
+        replace(person, height_source=source, depth_sd=0.6 + i / 2, confidence=hidden_ankle)
+        for i, (person, source) in enumerate(
+            zip(frame.people, ("given", "estimated", "assumed"), strict=True)
+        )
+    )
+    camera = replace(frame.camera, focal_source="assumed", focal_sd=90.0)
+    frame = scenes.floorless(replace(frame, people=people, camera=camera))
+    scene = scenes.with_added_joint(scenes.scene_of(frame))
+    page = view(replace(scene, partial=True))
+    expect(page.locator(".height small")).to_have_text(["estimated", "given", "assumed"])
+    expect(page.locator("#tilt")).to_have_text("15 ± 2° down")
+    for text in ("Partial result", "is assumed: if it is wrong, everyone moves", "The score says"):
+        expect(page.get_by_text(text)).to_be_visible()
+
+    page.get_by_role("button", name="Person 5").click()
+    first, last = (
+        "{:.1f} ± {:.1f} m".format(*measure.distance_between(frame, 5, i)) for i in (2, 7)
+    )
+    expect(page.locator(".apart")).to_have_text([first, "", last])
+    angles = measure.flexion(people[0], scene.joints[:22])
+    for joint, text in (("right_knee", "{:.0f}°"), ("left_knee", "({:.0f}°)")):
+        expect(page.locator(f"[data-joint={joint}]")).to_have_text(
+            text.format(angles[joint].degrees)
+        )
+
+
+def test_space_plays_after_any_click_and_buttons_step_by_index(view, make_frame):
+    page = view([make_frame("a", index, index / 25) for index in (40, 45, 50)])
+    expect(page.locator("#clock")).to_contain_text("frame 40 / 50")
+    for button, index in (("Next", 45), ("Next", 50), ("Next", 50), ("Previous", 45)):
+        page.get_by_role("button", name=f"{button} frame").click()
+        expect(page.locator("#clock")).to_contain_text(f"frame {index} /")
+    for control in ("#forward", "[value=side]", "[name=floor]", "#people button", "#speed"):
+        page.click(control)
+        if control == "#speed":
+            page.keyboard.press("Enter")  # Closes its list.
+        for playing in (True, False):
+            page.keyboard.press("Space")
+            assert page.evaluate("viewer.player.playing") == playing, control
+    expect(page.locator("[name=floor]")).not_to_be_checked()
+
+    page.focus("[name=intervals]")
+    page.keyboard.press("Tab")
+    page.keyboard.press("Space")
+    expect(page.locator("[name=floor]")).to_be_checked()
+
+
+def test_esc_returns_to_the_user_s_own_view(view, make_frame):
+    page = view([make_frame("a.png", people=2)])
+    drag(page, (650, 300), (720, 320))
+    own = page.evaluate(POSE)
+    for id in "01":
+        page.get_by_role("button", name=f"Person {id}").click()
+        assert page.evaluate(POSE) != pytest.approx(own, abs=0.1)
+    page.keyboard.press("Escape")
+    assert page.evaluate(POSE) == pytest.approx(own)
+
+
+def test_through_the_camera_the_wheel_magnifies_and_each_frame_has_its_lens(view, plain):
+    scene = scenes.zooming(scenes.clip([0.0, 0.04], pixels=plain(*GREEN))[0])
+    page = view(scene)
+    page.click("[value=camera]")
+    eye, before = page.evaluate(POSE), np.array(page.evaluate(JOINTS_3D))
+    box = page.locator("#space").bounding_box()
+    pointer = np.add((box["x"], box["y"]), before[0])
+    page.mouse.move(*pointer)
+    page.mouse.wheel(0, -600)
+    page.wait_for_function("() => viewer.space.magnifier.standIn.position.z < 1")
+    settle(page)
+    after = np.array(page.evaluate(JOINTS_3D))
+    zoom = np.ptp(after[:, 1]) / np.ptp(before[:, 1])
+    assert zoom > 1.5
+    np.testing.assert_allclose(after, before[0] + zoom * (before - before[0]), atol=2)
+    drag(page, pointer, np.add(pointer, (-20, 10)))
+    np.testing.assert_allclose(page.evaluate(JOINTS_3D) - after, [(-20, 10)] * 22, atol=1)
+    assert page.evaluate(POSE) == pytest.approx(eye)
+    assert np.median(pixels_of(page, "#space"), axis=(0, 1)) == pytest.approx(GREEN, abs=12)
+
+    page.keyboard.press("2")
+    page.keyboard.press(".")
+    expect(page.locator("#focal")).to_have_text("1000 px, as given")
+    nose = scene.frames[1].people[0].joints_camera[0]
+    room = size_of(page, "#space")
+    wanted = room / 2 + 1000 * nose[:2] / nose[2] * room[0] / 1280
+    assert page.evaluate(JOINTS_3D)[0] == pytest.approx(wanted, abs=1)
+
+
+@pytest.mark.parametrize("size", [(360, 640), (740, 360)])
+def test_a_phone_s_first_screen_is_mostly_scene(view, size):
+    page = view(scenes.clip([0.0, 0.04])[0], size=size, has_touch=True, is_mobile=True)
+    boxes = {
+        id: page.locator(f"#{id}").bounding_box() for id in ("photo", "space", "views", "play")
+    }
+    assert all(box["y"] + box["height"] <= size[1] for box in boxes.values())
+    area = {id: box["width"] * box["height"] for id, box in boxes.items()}
+    assert area["photo"] + area["space"] - area["views"] > 0.6 * np.prod(size)
+    expect(page.locator("#layers")).to_be_hidden()
+    page.get_by_role("button", name="Layers").tap()
+    page.locator("[name=floor]").tap()
+    assert not page.evaluate("viewer.space.parts.ground.visible")
+    page.get_by_role("button", name="Person 3").tap()
+    expect(page.locator("#card")).to_be_visible()
+    assert page.locator("#people-pane").evaluate("(e) => e.scrollWidth <= e.clientWidth")

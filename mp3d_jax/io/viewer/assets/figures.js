@@ -156,8 +156,10 @@ class Figures extends THREE.Group {
       } else if (layers.skeletons) {
         this.addSkeleton(person, colours, radius, grounded);
       }
-      const inCrowd = shot.isCrowd && person.id !== state.chosen;
+      const inCrowd = shot.isCrowd && person !== state.picked;
       if (grounded) this.addFooting(person, colours[0], radius, inCrowd);
+      if (grounded && person === state.picked)
+        this.batches.rings.ball(onFloor(person.worldCentre), 0.46, "#ffffff");
       if (layers.intervals && !throughCamera && !dimmed)
         this.addInterval(person, state, radius, inCrowd);
     }

@@ -14,13 +14,20 @@ class Frustum extends THREE.Group {
     this.add(this.screen, this.edges);
   }
 
-  open({ camera: { rays, known }, area }, sample) {
-    this.corners = [];
+  open({ area }, sample) {
+    this.reach = area.getCenter(new THREE.Vector2()).length();
+    this.nearest = Math.min(this.reach, ...sample.map((person) => person.centre.z));
+    this.grid = null;
+  }
+
+  /** Takes the shape of a frame's camera, which changes within a shot that zooms. */
+  fit({ grid, rays, known }) {
+    if (grid === this.grid) return;
+    Object.assign(this, { grid, corners: [] });
     if (!known) return;
     const side = Math.sqrt(rays.length);
     const size = Math.max(...boxOf(rays).getSize(new THREE.Vector2()));
-    const reach = area.getCenter(new THREE.Vector2()).length();
-    const nearest = Math.min(reach, ...sample.map((person) => person.centre.z));
+    const { reach, nearest } = this;
     this.depth = Math.max(Math.min(Math.max(0.2 * reach, 0.5) / size, 0.3 * nearest), 0.1);
     const points = rays.map(({ x, y }) => new THREE.Vector3(x, y, 1).multiplyScalar(this.depth));
     this.corners = [0, side - 1, side * side - 1, side * (side - 1)].map((i) => points[i]);
@@ -39,7 +46,7 @@ class Frustum extends THREE.Group {
     for (let i = 0; i < uv.count; i++) uv.setY(i, 1 - uv.getY(i));
   }
 
-  update({ shot, frame, image, layers }, throughCamera) {
+  update({ frame, image, layers }, throughCamera) {
     const { material } = this.screen;
     if (image !== (material.map?.image ?? null)) {
       material.map?.dispose();
@@ -54,7 +61,7 @@ class Frustum extends THREE.Group {
     });
     this.screen.renderOrder = throughCamera ? UNDER.backdrop : 0;
     this.matrix.copy(frame.toWorld);
-    this.visible = layers.camera && shot.camera.known;
+    this.visible = layers.camera && frame.camera.known;
     this.throughCamera = throughCamera;
   }
 

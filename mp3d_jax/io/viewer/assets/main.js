@@ -16,12 +16,14 @@ class Viewer {
     byId("no-webgl").hidden = Boolean(this.space);
     byId("anny").hidden = !scene.models.some(({ name }) => name === "anny");
     document.querySelector("[name=bodies]").parentElement.hidden = !scene.models.length;
+    byId("partial").hidden = !scene.partial;
     byId("shots").hidden = this.shots.length < 2;
-    this.shots.forEach(({ name, length }, i) => {
+    this.shots.forEach(({ name, length, inVideo }, i) => {
       // The marks isolate the name, which may run from right to left.
+      const cut = inVideo ? `  ·  shot ${inVideo}` : "";
       const frames = length > 1 ? `  ·  ${length} frames` : "";
       byId("shot").add(
-        new Option(`${i + 1} / ${this.shots.length}  ·  \u2068${name}\u2069${frames}`),
+        new Option(`${i + 1} / ${this.shots.length}  ·  \u2068${name}\u2069${cut}${frames}`),
       );
     });
     this.listen();
@@ -36,6 +38,10 @@ class Viewer {
     for (const button of byId("views").children) {
       button.addEventListener("click", () => this.space?.look(button.value));
     }
+    byId("menu").addEventListener("click", ({ currentTarget: menu }) =>
+      menu.setAttribute("aria-expanded", menu.getAttribute("aria-expanded") === "false"),
+    );
+    document.addEventListener("pointerdown", () => (this.pointing = true));
     document.addEventListener("keydown", (event) => this.press(event));
     const observer = new ResizeObserver(() => this.draw());
     for (const id of ["photo-pane", "space-pane"]) observer.observe(byId(id));
@@ -52,9 +58,9 @@ class Viewer {
     if (shot !== before.shot) {
       const sample = shot.sample();
       this.state.chosen = null;
-      this.table.open(shot, sample);
+      this.table.open(sample);
       this.space?.open(shot, sample);
-      this.main.style.setProperty("--aspect", shot.camera.width / shot.camera.height);
+      this.main.style.setProperty("--aspect", frame.camera.width / frame.camera.height);
       this.main.style.setProperty("--rows", THREE.MathUtils.clamp(shot.mostPeople, 1, 4));
       this.main.hidden = byId("facts").hidden = false;
       byId("status").hidden = true;
@@ -75,14 +81,17 @@ class Viewer {
   }
 
   draw() {
-    if (!this.state.frame) return;
+    const { frame, chosen } = this.state;
+    if (!frame) return;
     for (const { name, checked } of byId("layers").querySelectorAll("input"))
       this.state.layers[name] = checked;
+    this.state.picked = frame.people.find((person) => person.id === chosen);
     for (const part of [this.table, this.photo, this.space]) part?.draw(this.state);
   }
 
   press(event) {
     const { key, target } = event;
+    if (key === "Tab") this.pointing = false;
     // Many keyboards type brackets with AltGr, which some systems report as Ctrl and Alt.
     const modified = event.metaKey || ((event.ctrlKey || event.altKey) && !"[]".includes(key));
     if (modified || event.defaultPrevented || byId("help").open || !this.state.frame) return;
@@ -98,12 +107,14 @@ class Viewer {
       Escape: () => this.choose(null),
     };
     [...byId("views").children].forEach((button, i) => (actions[i + 1] = () => button.click()));
-    // Controls keep the keys that work them.
-    if (!target.matches("#slider"))
+    // A control that was reached by Tab keeps the keys that work it. One that was clicked does not.
+    const keeps = (selector) => !this.pointing && target.matches(selector);
+    if (!target.matches("#slider, select"))
       Object.assign(actions, { ArrowLeft: actions[","], ArrowRight: actions["."] });
-    if (!target.matches("button, [type=checkbox]"))
-      actions[" "] = () => player.play(!player.playing);
-    if (target.matches("select") || !actions[key]) return;
+    if (!keeps("button, [type=checkbox]")) actions[" "] = () => player.play(!player.playing);
+    if (keeps("select") || !actions[key]) return;
+    // Some browsers work a control when Space is let go, whatever became of the press.
+    if (key === " " && target.matches("button, [type=checkbox]")) target.blur();
     event.preventDefault();
     actions[key]();
   }

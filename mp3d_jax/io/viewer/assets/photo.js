@@ -1,4 +1,4 @@
-// The image with skeletons on it, drawn as viz/figures.py draws them. It needs no WebGL.
+// The image with skeletons on it, drawn as viz/skeletons.py draws them. It needs no WebGL.
 "use strict";
 
 class Photo {
@@ -13,11 +13,12 @@ class Photo {
   }
 
   draw(state) {
-    const { shot, frame, image, layers } = state;
+    const { frame, image, layers, picked } = state;
+    const { width, height } = frame.camera;
     const context = cleared(this.canvas);
     const room = new THREE.Vector2(this.canvas.clientWidth, this.canvas.clientHeight);
-    const zoom = Math.min(room.x / shot.camera.width, room.y / shot.camera.height);
-    const size = new THREE.Vector2(shot.camera.width, shot.camera.height).multiplyScalar(zoom);
+    const zoom = Math.min(room.x / width, room.y / height);
+    const size = new THREE.Vector2(width, height).multiplyScalar(zoom);
     const corner = room.sub(size).multiplyScalar(0.5);
     Object.assign(context, {
       fillStyle: "#2a2f3b",
@@ -36,6 +37,7 @@ class Photo {
           xy.clone().addScalar(0.5).multiplyScalar(zoom).add(corner),
         ),
       }));
+    if (picked) this.spotlight(context, this.marks.find(({ person }) => person === picked).points);
     if (layers.skeletons) {
       for (const mark of this.marks)
         this.drawFigure(context, mark, isDimmed(mark.person, state) ? 0.3 : 1);
@@ -43,6 +45,19 @@ class Photo {
     if (layers.labels) drawTags(context, this.marks, state);
     byId("no-image").hidden = Boolean(image);
     this.canvas.setAttribute("aria-label", `${frame.name}: ${headcount(frame.people)}`);
+  }
+
+  /** Darkens all but a white frame around these points. */
+  spotlight(context, points) {
+    const box = boxOf(points);
+    if (box.isEmpty()) return;
+    box.expandByScalar(5 + 0.03 * box.getSize(new THREE.Vector2()).length());
+    Object.assign(context, { fillStyle: "#0f111699", strokeStyle: "#ffffff", lineWidth: 2 });
+    context.beginPath();
+    context.roundRect(...box.min, ...box.getSize(new THREE.Vector2()), 8);
+    context.stroke();
+    context.rect(0, 0, ...screenOf(context).max);
+    context.fill("evenodd");
   }
 
   /** A canvas passes over coordinates that are NaN, so unknown joints need no care. */

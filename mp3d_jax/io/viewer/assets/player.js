@@ -12,6 +12,8 @@ class Player {
     this.playing = false;
     this.slider.addEventListener("input", () => this.seek(this.slider.valueAsNumber));
     this.button.addEventListener("click", () => this.play(!this.playing));
+    byId("back").addEventListener("click", () => this.seek(this.position - 1));
+    byId("forward").addEventListener("click", () => this.seek(this.position + 1));
     document.addEventListener("visibilitychange", () => this.play(false));
   }
 
@@ -67,13 +69,13 @@ class Player {
     if (!latest) this.want(this.position);
   }
 
-  describe({ times, length, name }, frame) {
+  describe({ times, lastIndex, name }, frame) {
     // Figure spaces keep the text's width, and so the slider's, the same through the shot.
     const outOf = (now, end) => `${now.padStart(end.length, "\u2007")} / ${end}`;
-    const count = outOf(`${frame.position + 1}`, `${length}`);
+    const count = `frame ${outOf(`${frame.index}`, `${lastIndex}`)}`;
     const time = times && `${outOf(fixed(times[frame.position], 2), fixed(times.at(-1), 2))} s`;
     byId("clock").textContent = time ? `${time}  ·  ${count}` : count;
-    const words = [`Frame ${frame.position + 1} of ${length}`];
+    const words = [`Frame ${frame.index}`];
     if (times) words.push(fixed(times[frame.position], 2, " seconds"));
     if (frame.name !== name) words.push(frame.name);
     this.slider.setAttribute("aria-valuetext", words.join(", "));

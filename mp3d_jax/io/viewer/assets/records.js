@@ -19,29 +19,33 @@ const parse = (element) => JSON.parse(element.textContent);
 const byId = (id) => document.getElementById(id);
 const isKnown = (point) => Number.isFinite(point.lengthSq());
 
-function readPerson(record) {
-  const joints = unpackPoints(record.joints, THREE.Vector3, 3);
-  const known = joints.filter(isKnown);
-  const centre = known.reduce((sum, joint) => sum.add(joint), new THREE.Vector3());
-  centre.divideScalar(known.length);
-  const distance = centre.length();
+function readPerson(record, place) {
   return {
     ...record,
-    joints,
-    centre,
-    distance,
-    // An error in depth moves a person along their line of sight.
-    distanceSd: ((record.depthSd ?? NaN) / Math.max(centre.z, 1e-3)) * distance,
+    place,
+    joints: unpackPoints(record.joints, THREE.Vector3, 3),
+    centre: new THREE.Vector3(...unpack(record.centre)),
+    distance: record.distance ?? NaN,
+    distanceSd: record.distanceSd ?? NaN,
     pixels: unpackPoints(record.pixels, THREE.Vector2, 2),
     seen: unpack(record.seen, Uint8Array),
   };
 }
 
+function readCamera(record) {
+  const rays = unpackPoints(record.grid, THREE.Vector2, 2);
+  return { ...record, rays, known: rays.every(isKnown) };
+}
+
+/** The metres between two people of a frame, and their standard deviation. */
+function between({ pairs }, a, b) {
+  const [row, column] = [Math.max(a.place, b.place), Math.min(a.place, b.place)];
+  return [...pairs[(row * (row - 1)) / 2 + column]];
+}
+
 class Shot {
   constructor(record) {
     Object.assign(this, record);
-    this.camera.rays = unpackPoints(record.camera.rays, THREE.Vector2, 2);
-    this.camera.known = this.camera.rays.every(isKnown);
     this.area = new THREE.Box2(
       ...[record.low, record.high].map((corner) => new THREE.Vector2(...unpack(corner))),
     );
@@ -62,7 +66,9 @@ class Shot {
       person.worldCentre = person.centre.clone().applyMatrix4(toWorld);
     }
     const eye = new THREE.Vector3().setFromMatrixPosition(toWorld);
-    return { ...record, position, people, toWorld, eye };
+    const camera = readCamera(record.camera);
+    const pairs = unpackPoints(record.pairs, THREE.Vector2, 2);
+    return { ...record, position, camera, people, pairs, toWorld, eye };
   }
 
   /** Everyone but far outliers, in frames from all through the shot. Views are fitted to them. */
@@ -101,6 +107,7 @@ function readScene() {
   for (const element of document.querySelectorAll("script[data-kind]")) {
     const { kind } = element.dataset;
     if (kind === "skeleton") scene.skeleton = readSkeleton(parse(element));
+    else if (kind === "result") Object.assign(scene, parse(element));
     else if (kind === "model") scene.models.push(parse(element));
     else if (kind === "shot") scene.shots.push(new Shot(parse(element)));
     else scene.shots.at(-1).elements[kind].push(element);

@@ -18,6 +18,10 @@ class Space {
       () => this.invalidate(),
       () => this.grabbed(),
     );
+    this.magnifier = new Magnifier(canvas, () => this.invalidate());
+    canvas.addEventListener("keydown", (event) =>
+      steer((this.view === "camera" ? this.magnifier : this.viewpoint).controls, event),
+    );
     this.parts = { figures: new Figures(scene), ground: new Ground(), frustum: new Frustum() };
     // The lamp rides above and to the left of the viewer, so no side of anyone is dark.
     const { camera } = this.viewpoint;
@@ -47,14 +51,17 @@ class Space {
     this.sample = sample;
     this.focus = new THREE.Vector3(...shot.area.getCenter(new THREE.Vector2()), 1);
     this.parts.frustum.open(shot, sample);
-    document.querySelector("#views [value=camera]").disabled = !shot.camera.known;
-    if (this.preset === "camera" && !shot.camera.known) this.preset = "overview";
     this.view = this.preset;
+    this.magnifier.reset();
     this.viewpoint.stop();
   }
 
   draw(state) {
     this.state = state;
+    const { camera } = state.frame;
+    this.parts.frustum.fit(camera);
+    document.querySelector("#views [value=camera]").disabled = !camera.known;
+    if (this.preset === "camera" && !camera.known) this.preset = this.view = "overview";
     // A chosen person is not followed, since the floor would then seem to slide.
     if (this.view === this.preset && !this.viewpoint.gliding)
       this.viewpoint.pose = this.poseOf(this.view);
@@ -64,28 +71,37 @@ class Space {
 
   look(preset) {
     this.preset = this.view = preset;
+    this.magnifier.reset();
     this.viewpoint.glide(() => this.poseOf(preset));
   }
 
-  /** Goes to a person, or with none, back from one. The view through the camera stays. */
+  /** Goes to a person, or with none, back to the view before. That through the camera stays. */
   visit(person) {
     if (person && isKnown(person.centre) && this.view !== "camera") {
       const { world, worldCentre } = person;
       const around = [-1.3, 1.2].map((z) => worldCentre.clone().setZ(worldCentre.z + z));
       const azimuth = ANGLES.person.azimuth - radToDeg(Math.atan2(worldCentre.x, worldCentre.y));
-      const points = [...world.filter(isKnown), ...around];
+      // With their nearest neighbour, if the distance between the two can be shown at a fair size.
+      const [neighbour] = this.state.frame.people
+        .filter((other) => other !== person && other.centre.distanceTo(person.centre) < 4)
+        .sort((a, b) => a.centre.distanceTo(person.centre) - b.centre.distanceTo(person.centre));
+      const points = [...world, ...(neighbour?.world ?? []), ...around].filter(isKnown);
+      // A glide back that is cut short has not reached the view to keep.
+      if (this.view !== "person" && (this.view || !this.viewpoint.gliding))
+        this.before = { view: this.view, pose: this.viewpoint.pose };
       this.view = "person";
       this.viewpoint.glide(() =>
         fittedPose({ ...ANGLES.person, azimuth }, points, worldCentre, this.room),
       );
     } else if (this.view === "person") {
-      this.look(this.preset);
+      const { view, pose } = this.before;
+      this.view = view;
+      this.viewpoint.glide(() => (view ? this.poseOf(view) : pose));
     }
   }
 
   grabbed() {
     if (this.view !== "person") this.view = null;
-    byId("hint").hidden = true;
   }
 
   poseOf(preset) {
@@ -109,7 +125,7 @@ class Space {
     return this.fitted.pose;
   }
 
-  /** What a preset must show. The overview leaves out a camera so far off that people are specks. */
+  /** What a preset must show. The overview leaves out a camera that would make people specks. */
   landmarks(preset) {
     const { area, mostPeople } = this.state.shot;
     const withBars = preset !== "overview" || mostPeople <= 2;
@@ -121,7 +137,8 @@ class Space {
     ]);
     if (!points.length)
       points.push(...[area.min, area.max].map(({ x, y }) => new THREE.Vector3(x, y, 0)));
-    if (preset !== "overview" || area.min.y < 8 + area.getSize(new THREE.Vector2()).length()) {
+    const nearby = !isCompact() && area.min.y < 8 + area.getSize(new THREE.Vector2()).length();
+    if (preset !== "overview" || nearby) {
       points.push(
         eye,
         ...this.parts.frustum.corners.map((corner) => corner.clone().applyMatrix4(toWorld)),
@@ -152,7 +169,10 @@ class Space {
       throughCamera ? this.parts.frustum.depth / 2 : Infinity,
     );
     Object.assign(camera, { aspect: room.x / room.y, near, far: 1000 + 10 * pose.distance });
-    camera.updateProjectionMatrix();
+    this.magnifier.controls.enabled = this.view === "camera";
+    this.viewpoint.controls.enabled = this.view !== "camera";
+    if (throughCamera) this.magnifier.crop(camera, room);
+    else camera.clearViewOffset();
     if (
       !this.renderer.getSize(new THREE.Vector2()).equals(room) ||
       this.ratio !== devicePixelRatio
@@ -171,12 +191,15 @@ class Space {
         .multiply(room)
         .multiplyScalar(Math.abs(z) < 1 ? 0.5 : NaN);
     };
-    const { frame, layers } = this.state;
+    const { frame, layers, picked } = this.state;
     const context = cleared(byId("space-tags"));
     this.marks = frame.people.map((person) => ({ person, points: person.world.map(toScreen) }));
     if (layers.floor && !this.throughCamera)
       this.parts.ground.drawScale(context, toScreen, this.marks);
+    if (layers.labels && picked) drawDistances(context, toScreen, this.state);
     if (layers.labels) drawTags(context, this.marks, this.state);
+    byId("hint").textContent =
+      `Drag to ${this.view === "camera" ? "pan" : "orbit"} · scroll to zoom`;
     for (const button of byId("views").children)
       button.setAttribute("aria-pressed", button.value === this.view);
   }

@@ -12,6 +12,9 @@ const ANGLES = {
   above: { azimuth: 0, elevation: 89.9, fov: 14 },
 };
 
+/** On a small screen the layers are in a menu, and one row of buttons is left. */
+const isCompact = () => byId("menu").offsetParent !== null;
+
 /** The nearest pose from these angles that has all `points` in view, clear of the buttons. */
 function fittedPose({ azimuth, elevation, fov }, points, focus, room) {
   const turn = new THREE.Quaternion().setFromEuler(
@@ -20,10 +23,8 @@ function fittedPose({ azimuth, elevation, fov }, points, focus, room) {
   const inverse = turn.clone().invert();
   const seen = points.map((point) => point.clone().applyQuaternion(inverse));
   const perPixel = Math.tan(degToRad(fov / 2)) / room.y;
-  const [x, y] = [
-    ["x", 90],
-    ["y", 170],
-  ].map(([axis, margin]) => {
+  const margins = isCompact() ? { x: 50, y: 130 } : { x: 90, y: 170 };
+  const [x, y] = Object.entries(margins).map(([axis, margin]) => {
     const slope = perPixel * Math.max(room[axis] - margin, room[axis] / 2);
     const [high, low] = [1, -1].map((sign) =>
       seen.reduce((most, point) => Math.max(most, sign * point[axis] + slope * point.z), -Infinity),
@@ -57,9 +58,9 @@ function clearestPose(poses, people) {
 }
 
 /** The pose of the camera that took the image, just wide enough for all of it. */
-function cameraPose({ shot, frame }, focus, room) {
+function cameraPose({ frame }, focus, room) {
   const slope = Math.max(
-    ...shot.camera.rays.flatMap(({ x, y }) => [(Math.abs(x) * room.y) / room.x, Math.abs(y)]),
+    ...frame.camera.rays.flatMap(({ x, y }) => [(Math.abs(x) * room.y) / room.x, Math.abs(y)]),
   );
   const axes = frame.toWorld.clone().scale(new THREE.Vector3(1, -1, -1));
   const distance = Math.max(focus.distanceTo(frame.eye), 1);
@@ -85,7 +86,6 @@ class Viewpoint {
       grabbed();
       moved();
     });
-    canvas.addEventListener("keydown", (event) => this.press(event));
   }
 
   get pose() {
@@ -136,18 +136,20 @@ class Viewpoint {
     };
     step();
   }
+}
 
-  press(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
-    const arrow = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] }[
-      event.key
-    ];
-    if (arrow && event.shiftKey) this.controls.pan(30 * arrow[0], 30 * arrow[1]);
-    else if (arrow?.[0]) this.controls.rotateLeft(0.1 * arrow[0]);
-    else if (arrow) this.controls.rotateUp(0.1 * arrow[1]);
-    else if (event.key === "+" || event.key === "=") this.controls.dollyIn(0.85);
-    else if (event.key === "-") this.controls.dollyOut(0.85);
-    else return;
-    event.preventDefault();
-  }
+/** Arrows orbit or pan, and plus and minus zoom. */
+function steer(controls, event) {
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  const arrow = { ArrowLeft: [1, 0], ArrowRight: [-1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] }[
+    event.key
+  ];
+  if (arrow && (event.shiftKey || !controls.enableRotate))
+    controls.pan(30 * arrow[0], 30 * arrow[1]);
+  else if (arrow?.[0]) controls.rotateLeft(0.1 * arrow[0]);
+  else if (arrow) controls.rotateUp(0.1 * arrow[1]);
+  else if (event.key === "+" || event.key === "=") controls.dollyIn(0.85);
+  else if (event.key === "-") controls.dollyOut(0.85);
+  else return;
+  event.preventDefault();
 }
