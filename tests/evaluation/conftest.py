@@ -1,10 +1,19 @@
+import functools
+
 import pytest
 
-from mp3d_jax.evaluation import benchmarks
+from mp3d_jax.evaluation import benchmarks, scoring
+from mp3d_jax.evaluation.reports import report
 from tests.evaluation import sets
 from tests.fixtures.footage import write_h36m
 
 _ACTIVITIES = "160422_mafia2", "160906_pizza1"
+
+
+@pytest.fixture(autouse=True)
+def one_shape(monkeypatch):
+    """Each protocol then compiles once, however many people a test gives it."""
+    monkeypatch.setattr(report, "score", functools.partial(scoring.score, fewest_slots=4))
 
 
 @pytest.fixture(scope="session")

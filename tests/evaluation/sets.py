@@ -8,6 +8,7 @@ import scipy.io
 from PIL import Image
 
 from mp3d_jax.evaluation import evaluate
+from mp3d_jax.evaluation.command import Mupots
 from mp3d_jax.evaluation.sources.core import Source
 from mp3d_jax.geometry.skeletons import COCO, MP3D, MPII, MUPOTS, PANOPTIC
 from mp3d_jax.scene import Camera, Frame, Person, Scene
@@ -29,6 +30,22 @@ def in_joints(skeleton, bodies):
         shoulders = bodies[..., MP3D.indices("left_shoulder", "right_shoulder"), :]
         joints[..., skeleton.joints.index("thorax"), :] = shoulders.mean(axis=-2)
     return joints
+
+
+MUPOTS_FRAMES = [(name, n) for name, length in LENGTHS.items() for n in range(length)]
+MM = 1000 * in_joints(MUPOTS, pair(0))
+PX = project(MM, *INTRINSICS)
+
+
+def mean(benchmark, source, name):
+    return list(evaluate(benchmark, source).metrics[name].values())[-1]
+
+
+def mupots_files(test_sets, folder, px, mm, frames=2, save=scipy.io.savemat):
+    for axes, joints in ((2, px), (3, mm)):
+        variables = {f"TS6_img_{n:06d}": joints for n in range(frames)}
+        save(folder / f"preds_{axes}d_kpt_mupots.mat", variables)
+    return Mupots(data=test_sets / "mupots", sequences=("TS6",), predictions=folder).run()
 
 
 def scene(sources, frames, reduction=1):
