@@ -1,5 +1,5 @@
 PYTHON ?= python3
-# On a machine with an NVIDIA GPU: make demo EXTRAS=train,eval,dev,cuda
+# On a machine with an NVIDIA GPU: make demo EXTRAS=train,eval,dev,cuda (or cuda12, for drivers before 580)
 EXTRAS ?= train,eval,dev
 DATA ?= data
 BIN := .venv/bin

@@ -32,7 +32,7 @@ from mp3d_jax.models.keypoints.heatmaps import cross_entropy
 from mp3d_jax.models.lifter import Lifter, LifterConfig
 from mp3d_jax.models.lora import Pretrained
 from mp3d_jax.runtime import compute_dtype, enable_compilation_cache
-from mp3d_jax.training.engine.preemption import Preempted
+from mp3d_jax.training.cluster import Preempted
 from mp3d_jax.training.loop import train
 from mp3d_jax.training.recipe import Batch, Metrics, Model, Optimiser, Recipe, Run, Task
 from mp3d_jax.weights.folder import Part

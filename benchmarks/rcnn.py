@@ -34,7 +34,7 @@ from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 from mp3d_jax.geometry.skeletons import COCO
 from mp3d_jax.models.hg_rcnn import HgRcnn
 from mp3d_jax.runtime import compute_dtype, enable_compilation_cache, keep_freed_memory
-from mp3d_jax.training.rcnn_losses import Sampling, total_loss
+from mp3d_jax.training.rcnn_losses import Sampling, forward
 from mp3d_jax.training.recipe import Batch, Run
 from mp3d_jax.weights.importers.keypoint_rcnn import import_keypoint_rcnn
 
@@ -137,7 +137,7 @@ def _training(sampling: Sampling, model: HgRcnn, batch: Batch) -> tuple[Step, fl
     @functools.partial(jax.jit, donate_argnums=0)
     def update(state: Any, frozen: nnx.State, batch: Batch) -> Any:
         def loss(weights: nnx.State) -> jax.Array:
-            return total_loss(nnx.merge(graph, weights, frozen), batch, sampling)[0]
+            return sum(forward(nnx.merge(graph, weights, frozen), batch, sampling)[0].values())
 
         change, moments = optimiser.update(jax.grad(loss)(state[0]), state[1], state[0])
         return optax.apply_updates(state[0], change), moments

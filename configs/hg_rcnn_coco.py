@@ -20,6 +20,7 @@ recipe = Recipe(
         held_out=Coco("coco/annotations/person_keypoints_val2017.json", "coco/val2017"),
         network=HgRcnnConfig(FasterRcnnConfig(RESNEXT_101_32X8D)),
         imagenet="timm/resnext101_32x8d.tv_in1k",
+        aspects=(4 / 3, 3 / 2),
     ),
     run=Run(steps=180_000, batch_size=16, save_every=2500, evaluate_every=5000),
     optimiser=Optimiser(

@@ -10,16 +10,14 @@ import filelock
 import grain
 import numpy as np
 import tensorflow_datasets as tfds
+from jaxtyping import Int
 
 from mp3d_jax.datasets.bvh_folder import Bvh
-from mp3d_jax.datasets.examples import Motion, Photo
-from mp3d_jax.datasets.footage import Footage
+from mp3d_jax.datasets.examples import Motion, Photo, upright_size
 from mp3d_jax.datasets.mocap import AsfAmc
-from mp3d_jax.datasets.muco import Muco
-from mp3d_jax.datasets.panoptic import Panoptic
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.io.files import reading
+from mp3d_jax.io.files import reading, replacing
 
 
 # So that the command line can tell a config's reader by its class, and offer its fields.
@@ -36,8 +34,18 @@ class Reader(Protocol):
 
 
 def open_photos(reader: Reader, root: Path) -> grain.MapDataset[Photo]:
-    rows = _prepare(_maker(reader, root, _photo_features))
-    return rows.map(lambda row: Photo(**_decoded(row, "name")))
+    return _prepare(_maker(reader, root, _photo_features)).map(_photo)
+
+
+def photo_sizes(reader: Reader, root: Path) -> Int[np.ndarray, "photo 2"]:
+    """The width and height of each of `open_photos`, worked out once and kept beside them."""
+    photos, folder = open_photos(reader, root), make_builder(reader, root).folder
+    if not (path := folder / "sizes.npy").exists():
+        with _lock(folder):
+            if not path.exists():
+                with replacing(path) as partial, partial.open("wb") as file:
+                    np.save(file, [upright_size(photo.encoded) for photo in photos])
+    return np.load(path)
 
 
 def open_motions(reader: Reader, root: Path) -> grain.MapDataset[Motion]:
@@ -68,15 +76,32 @@ class Mp3dExamples(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
         return {"train": self._generate_examples()}
 
     def _generate_examples(self) -> Iterator[tuple[str, dict]]:
-        example = None
+        names: set[str] = set()
         for example in self._reader.read(self._root):
-            yield example.name, {name: getattr(example, name) for name in self._features}
-        if example is None:
+            if example.name in names:
+                raise Mp3dError(f"{self._reader} gives {example.name!r} twice. Name each apart.")
+            names.add(example.name)
+            yield example.name, {name: self._stored(example, name) for name in self._features}
+        if not names:
             raise Mp3dError(f"{self._reader} gives no examples. Check its files and its settings.")
+
+    def _stored(self, example: Photo | Motion, name: str) -> Any:
+        value, feature = getattr(example, name), self._features[name]
+        if not isinstance(feature, tfds.features.Tensor):
+            return value
+        if value is None:  # A photo without 3D labels, or without a camera.
+            return np.full([size or 0 for size in feature.shape], np.nan, feature.np_dtype)
+        shape, wanted = np.shape(value), feature.shape
+        if len(shape) != len(wanted) or shape[1:] != wanted[1:]:
+            raise Mp3dError(
+                f"{self._reader} gives {example.name!r} a {name} of shape {shape}, not {wanted}. "
+                "Its skeleton must name every joint."
+            )
+        return np.asarray(value, feature.np_dtype)
 
 
 def _photo_features(reader: Reader, joints: int) -> dict[str, Any]:
-    features = {
+    return {
         "name": np.str_,
         "encoded": np.str_,
         "boxes_xyxy_px": _rows(np.float32, 4),
@@ -84,11 +109,16 @@ def _photo_features(reader: Reader, joints: int) -> dict[str, Any]:
         "labelled": _rows(np.bool_, joints),
         "area_px": _rows(np.float32),
         "crowd": _rows(np.bool_),
+        "joints_camera_m": _rows(np.float32, joints, 3),
+        "intrinsics_px": tfds.features.Tensor(shape=(4,), dtype=np.float32),
     }
-    if isinstance(reader, Footage | Muco | Panoptic):
-        features["joints_camera_m"] = _rows(np.float32, joints, 3)
-        features["intrinsics_px"] = tfds.features.Tensor(shape=(4,), dtype=np.float32)
-    return features
+
+
+def _photo(row: dict) -> Photo:
+    has_camera = np.isfinite(row["intrinsics_px"]).all()
+    has_3d = len(row["joints_camera_m"]) or (has_camera and not len(row["crowd"]))
+    absent = {"intrinsics_px": not has_camera, "joints_camera_m": not has_3d}
+    return Photo(**{k: v for k, v in _decoded(row, "name").items() if not absent.get(k)})
 
 
 def _motion_features(reader: Reader, joints: int) -> dict[str, Any]:
@@ -100,7 +130,11 @@ def _maker(
     reader: Reader, root: Path, features: Callable[[Reader, int], dict[str, Any]]
 ) -> Callable[[], Mp3dExamples]:
     """A builder looks at its folder only when it is made, so each use needs a new one."""
-    digest = hashlib.sha256(repr(reader).encode())
+    # A plain object's own text is its address, which is another in each run.
+    plain = type(reader).__repr__ is object.__repr__
+    digest = hashlib.sha256(repr(vars(reader) if plain else reader).encode())
+    if features is _photo_features:
+        digest.update(b"with 3D labels")  # Photos were once stored without.
     for path in reader.index_files(root):
         with reading(path):
             digest.update(path.read_bytes())

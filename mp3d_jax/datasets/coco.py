@@ -2,27 +2,35 @@
 
 import collections
 import dataclasses
-import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
-from mp3d_jax.datasets.examples import Photo
+from mp3d_jax.datasets.examples import Photo, upright_size
 from mp3d_jax.datasets.published import require
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.boxes import BODY_SHARE
-from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.io.fields import about, identifier, table, unexpected
+from mp3d_jax.geometry.skeletons import MP3D, Skeleton
+from mp3d_jax.io.fields import about, identifier, squeezed, table, unexpected
 from mp3d_jax.io.files import file_error, read_json, reading
 
 _SOURCE = "cocodataset.org"
+_OURS = {
+    squeezed(spelling): name
+    for name in MP3D.joints
+    for side, _, part in [name.partition("_")]
+    for short in ([side, side[0]] if side in ("left", "right") else [side])
+    for spelling in (short + part, part + short)
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Coco:
+    """For 3D, an image adds `intrinsics` and its annotations add `keypoints_3d`."""
+
     annotations: str
     """The JSON file, within the data folder."""
     images: str
@@ -32,7 +40,11 @@ class Coco:
         return [require(root / self.annotations, _SOURCE)]
 
     def skeleton(self, root: Path) -> Skeleton:
-        return Skeleton(tuple(people_category(read_labels(*self.index_files(root)))["keypoints"]))
+        (path,) = self.index_files(root)
+        names = [_OURS.get(squeezed(n), n) for n in people_category(read_labels(path))["keypoints"]]
+        if len(set(names)) < len(names):
+            raise file_error(path, "names a joint twice. Give each keypoint its own name.")
+        return Skeleton(tuple(names))
 
     def read(self, root: Path) -> Iterator[Photo]:
         """Every photo, with crowd regions and people without keypoints, or with nobody."""
@@ -51,16 +63,21 @@ class Coco:
             raise file_error(
                 path,
                 f"has a faulty entry ({error!r}). An image needs id and file_name; an annotation "
-                f"needs image_id, category_id, a bbox and {3 * joints} numbers as keypoints.",
+                f"needs image_id, category_id, a bbox and {3 * joints} numbers as keypoints. "
+                f"In 3D, intrinsics has 4 numbers and keypoints_3d has {3 * joints}.",
             ) from error
-        counts = collections.Counter(name for name, _, _ in photos)
+        counts = collections.Counter(name for name, *_ in photos)
         if twice := [name for name, count in counts.items() if count > 1]:
             raise file_error(path, f"lists {twice[0]} twice. Give each photo one entry.")
-        for name, size, people in photos:
+        for name, size, intrinsics_px, people in photos:
             # COCO's boxes count from the image's corner, and its keypoints from pixel centres.
             boxes = np.array([p.box_xywh for p in people], np.float32).reshape(-1, 4)
             corner = boxes[:, :2] - 0.5
             xyv = np.array([p.joints_xyv for p in people], np.float32).reshape(-1, joints, 3)
+            in_3d = np.array([p.joints_camera_m for p in people], np.float32).reshape(-1, joints, 3)
+            if intrinsics_px is None and np.isfinite(in_3d).any():
+                problem = f"has 3D labels for {name}, but no camera. Give that image `intrinsics`."
+                raise file_error(path, problem)
             yield Photo(
                 name=name,
                 encoded=_checked_bytes(root / self.images / name, size),
@@ -69,6 +86,8 @@ class Coco:
                 labelled=xyv[..., 2] > 0,
                 area_px=np.array([p.area for p in people], np.float32),
                 crowd=np.array([p.crowd for p in people], bool),
+                joints_camera_m=None if intrinsics_px is None else in_3d,
+                intrinsics_px=intrinsics_px,
             )
 
 
@@ -77,13 +96,19 @@ class _Person(NamedTuple):
     joints_xyv: np.ndarray
     area: float
     crowd: bool
+    joints_camera_m: np.ndarray
 
 
-def _photo(entry: dict, people: list[_Person]) -> tuple[str, list[float], list[_Person]]:
-    """Its name, and its width and height, which are 0 where not stated."""
+def _photo(entry: dict, people: list[_Person]) -> tuple:
+    """Its name; its width and height, which are 0 where not stated; its camera; its people."""
     if not isinstance(name := entry["file_name"], str):
         raise TypeError(f"file_name is {name!r}")
-    return name, [float(entry.get(side) or 0) for side in ("width", "height")], people
+    size, intrinsics_px = [float(entry.get(side) or 0) for side in ("width", "height")], None
+    if entry.get("intrinsics") is not None:
+        intrinsics_px = np.asarray_chkfinite(entry["intrinsics"], np.float32).reshape(4)
+        if min(intrinsics_px[:2]) <= 0:
+            raise ValueError(f"a focal length of {name} is not above 0")
+    return name, size, intrinsics_px, people
 
 
 def _person(entry: dict, joints: int) -> _Person:
@@ -92,7 +117,10 @@ def _person(entry: dict, joints: int) -> _Person:
     area = float(entry.get("area") or BODY_SHARE * box[2] * box[3])
     if not (np.isfinite(box).all() and np.isfinite(xyv).all() and np.isfinite(area)):
         raise ValueError(f"a number in image {entry['image_id']} is not finite")
-    return _Person(box, xyv, area, bool(entry.get("iscrowd")))
+    xyz = np.array(entry.get("keypoints_3d") or [None] * 3 * joints, np.float32).reshape(joints, 3)
+    # A depth of 0 or less marks a missing joint, as null does.
+    known = np.isfinite(xyz).all(axis=-1, keepdims=True) & (xyz[:, 2:] > 0)
+    return _Person(box, xyv, area, bool(entry.get("iscrowd")), np.where(known, xyz, np.nan))
 
 
 def _checked_bytes(path: Path, size: list[float]) -> bytes:
@@ -100,9 +128,7 @@ def _checked_bytes(path: Path, size: list[float]) -> bytes:
     with reading(require(path, _SOURCE)):
         encoded = path.read_bytes()
     try:
-        with Image.open(io.BytesIO(encoded)) as image:
-            sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-            width, height = image.size[::-1] if sideways else image.size
+        width, height = upright_size(encoded)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise file_error(path, "is not an image. Mend it, or remove it from the labels.") from error
     stated = size[0] or width, size[1] or height

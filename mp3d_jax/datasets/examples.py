@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 from jaxtyping import Bool, Float
-from PIL import Image
+from PIL import ExifTags, Image
 
 from mp3d_jax.io.files import file_error
 from mp3d_jax.io.media.pixels import as_rgb
@@ -24,7 +24,7 @@ class Photo:
     """The area that COCO's keypoint similarity is scaled by."""
     crowd: Bool[np.ndarray, " person"]
     joints_camera_m: Float[np.ndarray, "person joint 3"] | None = None
-    """Of 3D datasets, even outside the image. NaN for a joint that Panoptic lacks."""
+    """Of 3D datasets, even outside the image. NaN for a joint that is not known."""
     intrinsics_px: Float[np.ndarray, "4"] | None = None
     """Of 3D datasets: fx, fy, cx, cy. `joints_px` has the lens's distortion too."""
 
@@ -39,6 +39,13 @@ class Motion:
     """Scaled to a person of standard height."""
     rate_hz: float | None = None
     """Frames a second. AMC files do not record it."""
+
+
+def upright_size(encoded: bytes) -> tuple[int, int]:
+    """The width and height that `decode` gives, from the file's header alone."""
+    with Image.open(io.BytesIO(encoded)) as image:
+        sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return image.size[::-1] if sideways else image.size
 
 
 def decode(photo: Photo) -> Image.Image:

@@ -1,4 +1,4 @@
-"""Look into Person (Gong et al., 2017): crops of one person each, labelled with MPII's joints."""
+"""Look into Person (Gong et al., 2017): crops of one person each, with 16 joints."""
 
 import csv
 import dataclasses
@@ -12,10 +12,10 @@ from jaxtyping import Float
 from mp3d_jax.datasets.examples import Photo
 from mp3d_jax.datasets.labelling import photo_of, read_image
 from mp3d_jax.datasets.published import parsing, require
-from mp3d_jax.geometry.skeletons import MPII, Skeleton
+from mp3d_jax.geometry.skeletons import LIP, Skeleton
 
 _SOURCE = "sysu-hcp.net/lip"
-_VALUES = 3 * len(MPII)
+_VALUES = 3 * len(LIP)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Lip:
         return [require(root / self.annotations, _SOURCE)]
 
     def skeleton(self, root: Path) -> Skeleton:
-        return MPII
+        return LIP
 
     def read(self, root: Path) -> Iterator[Photo]:
         path = root / self.annotations
@@ -53,7 +53,7 @@ def _people(text: str) -> dict[str, Float[np.ndarray, "joint 2"]]:
         try:
             stored, rest = cells[1 : 1 + _VALUES], cells[1 + _VALUES :]
             values = np.array([cell or "nan" for cell in stored] + [*filter(None, rest)], float)
-            values = values.reshape(len(MPII), 3)
+            values = values.reshape(len(LIP), 3)
         except ValueError:
             raise ValueError(f"line {line} is not a photo's name and {_VALUES} numbers") from None
         if cells[0] in people:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import grain
 import numpy as np
+from jaxtyping import Int
 
-from mp3d_jax.datasets.builders import Reader, open_photos
+from mp3d_jax.datasets.builders import Reader, open_photos, photo_sizes
 from mp3d_jax.datasets.examples import Photo
 from mp3d_jax.datasets.lip import Lip
 from mp3d_jax.datasets.lsp import Lsp
@@ -52,6 +53,15 @@ class Mix:
             photos = open_photos(reader, root).map(rename)
             partly = has_background and isinstance(reader, _WITH_BYSTANDERS)
             parts.append(photos.map(_without_background) if partly else photos)
+        return self._interleaved(parts)
+
+    def sizes(self, root: Path) -> Int[np.ndarray, "photo 2"]:
+        """The width and height of each photo of `open`."""
+        parts = [grain.MapDataset.source(photo_sizes(r, root).tolist()) for r in self.readers]
+        sizes = self._interleaved(parts)
+        return np.array([sizes[i] for i in range(len(sizes))])
+
+    def _interleaved(self, parts: list[grain.MapDataset]) -> grain.MapDataset:
         rounds = max(len(part) / share for part, share in zip(parts, self.shares, strict=True))
         mixed = grain.MapDataset.mix([part.repeat() for part in parts], self.shares)
         return grain.MapDataset.range(round(rounds * sum(self.shares))).map(mixed.__getitem__)

@@ -15,7 +15,7 @@ from mp3d_jax.datasets.labelling import photo_of, read_image, shrunk
 from mp3d_jax.datasets.published import files_under, parsing, require
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import MUPOTS, Skeleton
-from mp3d_jax.io.files import read_json
+from mp3d_jax.io.files import file_error, read_json
 
 _SOURCE = "vcai.mpi-inf.mpg.de/projects/SingleShotMultiPerson"
 _MOON = "github.com/mks0601/3DMPPE_POSENET_RELEASE"
@@ -44,7 +44,11 @@ class Muco:
         path = root / self.annotations
         if path.suffix.lower() == ".json":
             return [require(path, _MOON)]
-        return files_under(path, (".mat",), _SOURCE)
+        # The authors' script also leaves its own notes there, in sampled_dataset_info.mat.
+        chunks = [p for p in files_under(path, (".mat",), _SOURCE) if p.stem.endswith("annot")]
+        if not chunks:
+            raise file_error(path, f"holds no chunk_*_annot.mat. Make them as {_SOURCE} says.")
+        return chunks
 
     def skeleton(self, root: Path) -> Skeleton:
         return MUPOTS

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import re
 import tarfile
 from collections.abc import Iterator, Sequence
@@ -21,7 +22,8 @@ from mp3d_jax.geometry.skeletons import PANOPTIC, Skeleton
 from mp3d_jax.io.files import file_error, read_json
 
 SOURCE = "domedb.perception.cs.cmu.edu"
-_POSES = "hdPose3d_stage1_coco19"
+_POSES = ("hdPose3d_stage1_coco19", "hdPose3d_stage1")
+"""Some early sequences have only the second, with 15 joints."""
 _FRAME = re.compile(r"(?:^|/)body3DScene_(\d+)\.json$")
 
 
@@ -87,8 +89,12 @@ def read_cameras(sequence: Path) -> dict[str, Camera]:
 
 
 def read_bodies(sequence: Path, stride: int = 1) -> list[Bodies]:
-    """The labelled frames whose number is a multiple of `stride`, in order. It opens no image."""
+    """The labelled frames whose number is a multiple of `stride`, in order. It opens no image.
+
+    A few published frames are empty or cut short. They are left out, with a warning.
+    """
     frames: dict[int, Bodies] = {}
+    faults: list[Mp3dError] = []
     for path in _pose_files(sequence, stride):
         with parsing(path, SOURCE):
             if path.suffix == ".json":
@@ -100,7 +106,13 @@ def read_bodies(sequence: Path, stride: int = 1) -> list[Bodies]:
                         for member in archive
                         if _is_kept(member.name, stride) and (file := archive.extractfile(member))
                     }
-            frames |= {_number(name): _bodies(_number(name), text) for name, text in texts.items()}
+        for name, text in texts.items():
+            try:
+                with parsing(path, SOURCE):
+                    frames[_number(name)] = _bodies(_number(name), text)
+            except Mp3dError as error:
+                faults.append(error)
+    _report(faults, sum(len(frame.ids) > 0 for frame in frames.values()))
     return [frames[number] for number in sorted(frames)]
 
 
@@ -152,8 +164,7 @@ class Panoptic:
             # A frame without bodies may be one whose reconstruction failed.
             frames = [bodies for bodies in read_bodies(sequence, self.stride) if len(bodies.ids)]
             for name, camera in cameras.items():
-                video = read_frames(sequence, name, camera.size_px, [f.number for f in frames])
-                for bodies, pixels in zip(frames, video, strict=False):
+                for bodies, pixels in _with_pixels(sequence, name, camera.size_px, frames):
                     photo = _photo(f"{sequence.name}/{name}/{bodies.number:08d}", bodies, camera)
                     if photo.labelled.any():
                         yield shrunk(photo, self.longest_side_px, Image.fromarray(pixels))
@@ -166,6 +177,31 @@ class Panoptic:
                 raise file_error(_calibration(sequence), problem)
             _pixels_source(sequence, name)
         return {name: cameras[name] for name in self.cameras}
+
+
+def _with_pixels(
+    sequence: Path, camera: str, size_px: tuple[int, int], frames: list[Bodies]
+) -> Iterator[tuple[Bodies, np.ndarray]]:
+    """A frame whose image is missing or damaged is left out, with a warning."""
+    if _pixels_source(sequence, camera).is_file():
+        video = read_frames(sequence, camera, size_px, [frame.number for frame in frames])
+        yield from zip(frames, video, strict=False)
+        return
+    faults = []
+    for frame in frames:
+        try:
+            yield frame, next(read_frames(sequence, camera, size_px, [frame.number]))
+        except Mp3dError as error:
+            faults.append(error)
+    _report(faults, len(frames) - len(faults))
+
+
+def _report(faults: list[Mp3dError], whole: int) -> None:
+    """More bad frames than good ones are a bad download, and not a flaw of the dataset."""
+    if len(faults) > whole:
+        raise faults[0]
+    if faults:
+        logging.getLogger(__name__).warning(f"Left out {len(faults)} frame(s). First, {faults[0]}")
 
 
 def _photo(name: str, bodies: Bodies, camera: Camera) -> Photo:
@@ -192,10 +228,15 @@ def _pixels_source(sequence: Path, camera: str) -> Path:
 
 def _pose_files(sequence: Path, stride: int) -> list[Path]:
     """The frames' files, or the archive of them if it has not been unpacked."""
-    if not (sequence / _POSES).is_dir():
-        return [require(sequence / f"{_POSES}.tar", SOURCE)]
-    files = files_under(sequence / _POSES, (".json",), SOURCE)
-    return [path for path in files if _is_kept(path.name, stride)]
+    for name in _POSES:
+        if (sequence / name).is_dir():
+            files = files_under(sequence / name, (".json",), SOURCE)
+            return [path for path in files if _is_kept(path.name, stride)]
+        # A download of labels that do not exist leaves an empty file.
+        if (archive := sequence / f"{name}.tar").is_file() and archive.stat().st_size:
+            return [archive]
+    problem = f"is missing, and so is {_POSES[1]}.tar. Set --data, or get one from {SOURCE}."
+    raise file_error(sequence / f"{_POSES[0]}.tar", problem)
 
 
 def _number(name: str) -> int:
@@ -207,8 +248,14 @@ def _is_kept(name: str, stride: int) -> bool:
 
 
 def _bodies(number: int, text: bytes) -> Bodies:
-    bodies = json.loads(text)["bodies"]
-    stored = np.array([b["joints19"] for b in bodies], float).reshape(len(bodies), len(PANOPTIC), 4)
+    bodies = [body for body in json.loads(text)["bodies"] if body["id"] >= 0]  # Else an outlier.
+    stored = np.full((len(bodies), len(PANOPTIC), 4), -1.0)
+    for joints, body in zip(stored, bodies, strict=True):
+        if "joints19" in body:
+            joints[:] = np.reshape(body["joints19"], joints.shape)
+        else:
+            # The first two are the neck and the head, where the 19 have the thorax and the nose.
+            joints[2:15] = np.reshape(body["joints15"], (15, 4))[2:]
     found = (stored[..., 3:] >= 0) & np.isfinite(stored).all(axis=-1, keepdims=True)
     world_m = np.where(found, stored[..., :3] / 100, np.nan)
     return Bodies(number, np.array([b["id"] for b in bodies], int), world_m, stored[..., 3])

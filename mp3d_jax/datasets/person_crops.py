@@ -1,19 +1,20 @@
 """Batches of single-person crops with their joints, for training a top-down keypoint network."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import grain
 import numpy as np
-from PIL import Image, ImageEnhance, ImageFilter
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
+from mp3d_jax.datasets.batches import Example
 from mp3d_jax.datasets.examples import Photo, decode
 from mp3d_jax.geometry import crops
 from mp3d_jax.geometry.skeletons import Skeleton
 
-Example = dict[str, np.ndarray]
-
 _LEGS = ("knee", "ankle")
+_TORSO = ("left_shoulder", "right_shoulder", "right_hip", "left_hip")
+_LIMB_RADIUS = 0.075
+"""As a share of the root of the person's area."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,6 +89,7 @@ class PersonCrops:
         inside = np.all((xy > -0.5) & (xy < np.array(crop.shape[1::-1]) - 0.5), axis=-1)
         return {
             "crop": crop,
+            "T_image_crop": T_image_crop.astype(np.float32),
             "box_size_px": box_size_px.astype(np.float32),
             "xy_crop_px": self.target.take_from(self.source, xy.astype(np.float32), axis=0),
             "present": self.target.take_from(self.source, labelled & inside, axis=0),
@@ -102,21 +104,49 @@ class PersonCrops:
             k: example[k][self.target.mirror] for k in ("xy_crop_px", "present", "annotated")
         }
         swapped["xy_crop_px"][:, 0] = width - 1 - swapped["xy_crop_px"][:, 0]
-        return example | swapped | {"crop": example["crop"][:, ::-1]}
+        for name in ("present", "annotated"):
+            swapped[name] &= ~self.target.one_sided
+        flip = np.array([[-1, 0, width - 1], [0, 1, 0], [0, 0, 1]], np.float32)
+        seen = {"crop": example["crop"][:, ::-1], "T_image_crop": example["T_image_crop"] @ flip}
+        return example | swapped | seen
+
+
+def people_in(photo: Photo) -> list[int]:
+    """Those with keypoints."""
+    return np.flatnonzero(photo.labelled.any(axis=-1) & ~photo.crowd).tolist()
 
 
 def labelled_people(photos: grain.MapDataset[Photo]) -> grain.MapDataset[tuple[Photo, int]]:
     """One entry for each person with keypoints."""
-    index = [
-        (i, int(person))
-        for i, photo in enumerate(photos[i] for i in range(len(photos)))
-        for person in np.flatnonzero(photo.labelled.any(axis=-1) & ~photo.crowd)
-    ]
+    index = [(i, person) for i in range(len(photos)) for person in people_in(photos[i])]
     return grain.MapDataset.source(index).map(lambda entry: (photos[entry[0]], entry[1]))
 
 
-def stack(examples: Sequence[Example]) -> Example:
-    return {key: np.stack([example[key] for example in examples]) for key in examples[0]}
+def with_neighbour(
+    example: Example, other: Example, skeleton: Skeleton, rng: np.random.Generator
+) -> Example:
+    """`other` stands in front, to one side. The labels stay those of `example`."""
+    crop = Image.fromarray(np.ascontiguousarray(example["crop"]))
+    aside = rng.choice([-1, 1]) * rng.uniform(0.3, 0.7) * example["box_size_px"][0]
+    corner = round(aside), round(rng.normal(0.05, 0.12) * crop.height)
+    crop.paste(Image.fromarray(other["crop"]), corner, _outline(other, skeleton))
+    return example | {"crop": np.asarray(crop)}
+
+
+def _outline(example: Example, skeleton: Skeleton) -> Image.Image:
+    """Few datasets have masks, so this is drawn around the joints."""
+    mask = Image.new("L", example["crop"].shape[1::-1])
+    draw, xy, present = ImageDraw.Draw(mask), example["xy_crop_px"], example["present"]
+    radius = _LIMB_RADIUS * float(np.sqrt(example["area_px"]))
+    for a, b in skeleton.bones:
+        if present[a] and present[b]:
+            draw.line(xy[[a, b]].ravel().tolist(), 255, round(2 * radius))
+    for point in xy[present]:
+        draw.circle(point.tolist(), 1.3 * radius, 255)
+    torso = [skeleton.joints.index(name) for name in _TORSO if name in skeleton.joints]
+    if present[torso].sum() > 2:
+        draw.polygon(xy[torso][present[torso]].ravel().tolist(), 255)
+    return mask.filter(ImageFilter.BoxBlur(1.5))
 
 
 def _turned_crop(

@@ -36,6 +36,9 @@ class StickFigures:
     def open(self) -> grain.MapDataset[Photo]:
         return grain.MapDataset.range(self.photos).map(self.photo)
 
+    def sizes(self) -> np.ndarray:
+        return np.tile(_SIZE_PX, (self.photos, 1))
+
     def photo(self, index: int) -> Photo:
         rng = np.random.default_rng([self.seed, index])
         backdrop = Image.fromarray(rng.integers(0, 110, (4, 5, 3), np.uint8))

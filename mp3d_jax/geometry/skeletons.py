@@ -1,12 +1,21 @@
 """Named skeletons. Joints are matched between them by name; left and right are the subject's."""
 
 import dataclasses
+import re
 from typing import TypeVar
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 Values = TypeVar("Values", Array, np.ndarray)
+
+# As in left_toe, "Left Toe", toeLeft, LToe, l_toe and toe_L.
+_SIDE = re.compile(
+    r"(?<![A-Za-z])(left|right|LEFT|RIGHT)(?![a-z])|(Left|Right)(?![a-z])"
+    r"|^[lrLR](?=[_ ]|[A-Z][a-z])|(?<=[_. ])[lrLR]$"
+)
+_OPPOSITE = {"left": "right", "Left": "Right", "LEFT": "RIGHT", "l": "r", "L": "R"}
+_OPPOSITE |= {right: left for left, right in _OPPOSITE.items()}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,8 +32,14 @@ class Skeleton:
 
     @property
     def mirror(self) -> Int[np.ndarray, " joint"]:
-        """The permutation that swaps left and right."""
-        return self.indices(*map(_other_side, self.joints))
+        """The permutation that swaps left and right. A joint without a partner stays."""
+        pairs = zip(self.joints, map(_other_side, self.joints), strict=True)
+        return self.indices(*(other if other in self.joints else name for name, other in pairs))
+
+    @property
+    def one_sided(self) -> Bool[np.ndarray, " joint"]:
+        """Left or right joints without a partner, which a mirror image has no label for."""
+        return np.array([_other_side(name) not in self.joints for name in self.joints])
 
     @property
     def bones(self) -> list[tuple[int, int]]:
@@ -45,10 +60,19 @@ class Skeleton:
         order = [index.get(name, len(source)) for name in self.joints]
         return xp.concatenate([values, zero], axis).take(np.array(order, int), axis)
 
+    def update_from(
+        self, own: np.ndarray, source: "Skeleton", values: np.ndarray, *, axis: int
+    ) -> np.ndarray:
+        """`own`, with the `values` of each joint that `source` has too."""
+        taken = self.take_from(source, values, axis=axis)
+        if taken.shape != own.shape:
+            return taken  # Of another network, which whoever fills it in will say.
+        shared = np.isin(self.joints, source.joints)
+        return np.where(shared, taken.swapaxes(axis, -1), own.swapaxes(axis, -1)).swapaxes(axis, -1)
+
 
 def _other_side(name: str) -> str:
-    side, _, part = name.partition("_")
-    return {"left": f"right_{part}", "right": f"left_{part}"}.get(side, name)
+    return _SIDE.sub(lambda side: _OPPOSITE[side[0]], name, count=1)
 
 
 def _paired(*parts: str) -> tuple[str, ...]:
@@ -99,7 +123,8 @@ LSP = Skeleton(
     )
 )
 MPII = Skeleton((*LSP.joints[:6], "pelvis", "thorax", "neck", "head_top", *LSP.joints[6:12]))
-"""LIP's too. The thorax is midway between the shoulders, and so below our neck."""
+"""The thorax is midway between the shoulders, and so below our neck."""
+LIP = Skeleton(tuple("spine" if name == "thorax" else name for name in MPII.joints))
 PANOPTIC = Skeleton(
     (
         "thorax",

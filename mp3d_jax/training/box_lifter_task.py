@@ -5,30 +5,34 @@ import functools
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import ClassVar
 
-import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from mp3d_jax.datasets.batches import by_step
 from mp3d_jax.datasets.pose_pairs import PosePairs
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.box_lifter import BoxLifter, BoxLifterConfig
 from mp3d_jax.models.keypoints.roi_head import CELLS
 from mp3d_jax.runtime import compute_dtype
+from mp3d_jax.training.engine.sharding import rebatched
 from mp3d_jax.training.losses.pose_errors import pose_errors_m, require_labels
-from mp3d_jax.training.recipe import Batch, Metrics, Run, Task
+from mp3d_jax.training.recipe import Batch, Goal, Metrics, Run, Task
 from mp3d_jax.weights.folder import Part
-from mp3d_jax.weights.parts import export_box_lifter
+from mp3d_jax.weights.registry import export_network
 
 _VALIDATION_BATCH = 4096
 
 
 @dataclasses.dataclass(frozen=True)
 class BoxLifterTask(Task[BoxLifter]):
+    goal: ClassVar[Goal | None] = ("mpjpe_mm", "min")
+
     train: PosePairs
     held_out: PosePairs
     network: BoxLifterConfig
@@ -58,20 +62,11 @@ class BoxLifterTask(Task[BoxLifter]):
             chosen = np.concatenate([order(int(e))[places[epochs == e]] for e in np.unique(epochs)])
             return {name: values[chosen] for name, values in pairs._asdict().items()}
 
-        batches = grain.MapDataset.range(run.steps).map(batch)
-        return iter(batches.to_iter_dataset(grain.ReadOptions(1, prefetch_buffer_size=4)))
+        return by_step(batch, run.steps, cores=1)
 
     def validation(self, data: Path) -> list[Batch]:
-        """Every pose. The weights make the loop's mean over batches a mean over poses."""
         pairs = self.held_out.load(data, Skeleton(self.network.inputs))
-        count = len(pairs.numbers)
-        size = min(_VALIDATION_BATCH, count)
-        slots = np.arange(math.ceil(count / size) * size).reshape(-1, size)
-        return [
-            {name: values[rows % count] for name, values in pairs._asdict().items()}
-            | {"weight": ((rows < count) * len(slots) / count).astype(np.float32)}
-            for rows in slots
-        ]
+        return rebatched([pairs._asdict()], _VALIDATION_BATCH)
 
     def loss(self, model: BoxLifter, batch: Batch, key: Array) -> tuple[Float[Array, ""], Metrics]:
         noise_key, hide_key = jax.random.split(key)
@@ -82,14 +77,15 @@ class BoxLifterTask(Task[BoxLifter]):
         pose_m = model(xy_px, jnp.where(hidden, 0, confidence), boxes).joints_root_m
         labelled = self.train.footage.JOINTS
         error_m = pose_errors_m(pose_m, self.network, batch["joints_camera_m"], labelled).mean()
-        return error_m, {"error_mm": 1000 * error_m}
+        metrics = {"error_mm": 1000 * error_m}
+        return self.with_extra_losses(error_m, metrics, model, batch, joints_root_m=pose_m)
 
     def score(self, model: BoxLifter, batch: Batch, key: Array) -> Metrics:
         pose_m = model(batch["xy_px"], batch["confidence"], batch["boxes_xyxy_px"]).joints_root_m
         labelled = self.held_out.footage.JOINTS
         errors_m = pose_errors_m(pose_m, self.network, batch["joints_camera_m"], labelled)
-        return {"mpjpe_mm": 1000 * jnp.sum(batch["weight"] * errors_m)}
+        return {"mpjpe_mm": 1000 * errors_m.mean()}
 
     def export(self, model: BoxLifter) -> dict[str, Part]:
         data = {"data": repr(self.train), "held out": repr(self.held_out)}
-        return export_box_lifter(model, data | {"noise in cells": self.noise_cells})
+        return export_network(model, data | {"noise in cells": self.noise_cells})

@@ -8,11 +8,8 @@ import hashlib
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
 
-import jax
 import numpy as np
-import tyro
 from rich.console import Console
 from rich.progress import track
 
@@ -21,18 +18,24 @@ from mp3d_jax.datasets.pose_pairs import Cache, Pairs
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.boxes import pairwise_iou
 from mp3d_jax.geometry.people import People
-from mp3d_jax.inference.batching import bucket, padded
 from mp3d_jax.inference.estimator import MIN_SCORE, load
 from mp3d_jax.runtime import keep_freed_memory
 from mp3d_jax.training.box_lifter_task import BoxLifterTask
-from mp3d_jax.training.command import load_recipe
+from mp3d_jax.training.command import load_recipe, parse_flags
 from mp3d_jax.training.recipe import Recipe
 from mp3d_jax.weights.folder import read_folder
 
 _USAGE = "usage: python -m mp3d_jax.training.cache configs/NAME.py [--FIELD VALUE ...] [--help]"
 _LEAST_IOU = 0.3
 """Low, because a label's box is only a guess from its joints."""
-_iou = jax.jit(pairwise_iou)
+
+
+@dataclasses.dataclass(frozen=True)
+class CacheOptions:
+    """Cache a model's 2D joints on the 3D datasets of a lifter's config."""
+
+    min_score: float = MIN_SCORE
+    """People who score lower are not found, as in `mp3d predict`."""
 
 
 def cache_detections(recipe: Recipe, min_score: float = MIN_SCORE) -> None:
@@ -70,8 +73,7 @@ def match(take: Take, frames: Iterable[People], joints: int) -> Pairs:
     """In each frame, whoever's box overlaps the labelled person's most, if anyone's does enough."""
     rows, people = [], []
     for row, (box, seen) in enumerate(zip(take.boxes_xyxy_px(), frames, strict=False)):
-        boxes = padded(seen.box.astype("f4"), bucket(len(seen), 8))
-        overlap = np.asarray(_iou(box[None].astype("f4"), boxes))[0, : len(seen)]
+        overlap = pairwise_iou(box[None], seen.box)[0]
         if len(seen) and overlap.max() >= _LEAST_IOU:
             rows.append(row)
             people.append(seen.take(np.array([overlap.argmax()])))
@@ -99,16 +101,8 @@ def main(arguments: list[str]) -> None:
     if not arguments or arguments[0].startswith("-"):
         sys.exit(_USAGE)
     try:
-        default = load_recipe(Path(arguments[0]))
-
-        @dataclasses.dataclass(frozen=True)
-        class Arguments:
-            min_score: float = MIN_SCORE
-            """People who score lower are not found, as in `mp3d predict`."""
-            recipe: Annotated[Recipe, tyro.conf.arg(name="")] = default
-
-        parsed = tyro.cli(Arguments, args=arguments[1:], config=(tyro.conf.AvoidSubcommands,))
-        cache_detections(parsed.recipe, parsed.min_score)
+        recipe, options = parse_flags(load_recipe(Path(arguments[0])), arguments[1:], CacheOptions)
+        cache_detections(recipe, options.min_score)
     except Mp3dError as error:
         sys.exit(str(error))
     except KeyboardInterrupt:

@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
+import itertools
 import math
-import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import cast
+from typing import ClassVar, cast
 
 import grain
 import jax
@@ -15,29 +15,28 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from mp3d_jax.datasets.batches import by_step, stack
 from mp3d_jax.datasets.builders import open_photos
 from mp3d_jax.datasets.footage import Footage
-from mp3d_jax.datasets.person_crops import stack
-from mp3d_jax.datasets.transforms.whole_photos_3d import WholePhotos3d
-from mp3d_jax.datasets.whole_photos import NO_AUGMENTATION, PhotoAugmentation
+from mp3d_jax.datasets.whole_photos import NO_AUGMENTATION, PhotoAugmentation, WholePhotos3d
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.box_lifter import BoxLifter, BoxLifterConfig
 from mp3d_jax.models.detection.pyramid import Pyramid
 from mp3d_jax.models.hg_rcnn import HgRcnn
-from mp3d_jax.runtime import compute_dtype
+from mp3d_jax.runtime import compute_dtype, cpu_count
 from mp3d_jax.training.losses.pose_errors import pose_errors_m, require_labels
-from mp3d_jax.training.rcnn_losses import Labels, draw_samples, losses
+from mp3d_jax.training.rcnn_losses import forward
 from mp3d_jax.training.rcnn_task import RcnnTask
-from mp3d_jax.training.recipe import Batch, Metrics, Pictures, Run
+from mp3d_jax.training.recipe import Batch, Goal, Metrics, Pictures, Run
 from mp3d_jax.weights.folder import Part, read_folder
 from mp3d_jax.weights.hg_rcnn import export_hg_rcnn
-from mp3d_jax.weights.parts import export_box_lifter, load_lifter
+from mp3d_jax.weights.parts import load_lifter
+from mp3d_jax.weights.registry import export_network
 from mp3d_jax.weights.tables import fill, named_tensors
 
 _BOX_JITTER = 0.04
 """Of each edge, as a share of the box: about a detector's error."""
-_MOST_LOADING_THREADS = 16
 
 
 class HgRcnn3d(HgRcnn):
@@ -62,7 +61,12 @@ class HgRcnn3d(HgRcnn):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class EndToEndTask(RcnnTask):
-    """All photos get the five 2D losses. `start_from` gives the lifter's first weights too."""
+    """All photos get the five 2D losses. `start_from` gives the lifter's first weights too.
+
+    The canvas is square whatever `aspects` says, as Human3.6M's frames are.
+    """
+
+    goal: ClassVar[Goal | None] = ("mpjpe_mm", "min")
 
     train_3d: Footage
     held_out_3d: Footage
@@ -126,9 +130,7 @@ class EndToEndTask(RcnnTask):
             seeds = {row: np.random.default_rng([run.seed, step, row]) for row in rows}
             return stack([mixed[step * run.batch_size + row](rng) for row, rng in seeds.items()])
 
-        threads = min(os.cpu_count() or 1, _MOST_LOADING_THREADS)
-        batches = grain.MapDataset.range(run.steps).map(batch)
-        return iter(batches.to_iter_dataset(grain.ReadOptions(threads, threads)))
+        return by_step(batch, run.steps, cpu_count())
 
     def validation(self, data: Path) -> list[Batch]:
         """Each 2D batch, which shows what is being forgotten, comes with as many 3D photos."""
@@ -136,21 +138,17 @@ class EndToEndTask(RcnnTask):
         if not batches:
             return []
         photos = open_photos(self.held_out_3d, data).shuffle(0).repeat()
-        example, size = self._example_3d(self.held_out_3d, NO_AUGMENTATION), len(batches[0]["seed"])
-        rng = np.random.default_rng(0)
-        return [
-            {"2d": batch, "3d": stack([example(photos[i * size + j], rng) for j in range(size)])}
-            for i, batch in enumerate(batches)
-        ]
+        example, rng = self._example_3d(self.held_out_3d, NO_AUGMENTATION), np.random.default_rng(0)
+        examples = (example(photos[i], rng) for i in itertools.count())
+        return [{"2d": b, "3d": stack([next(examples) for _ in b["seed"]])} for b in batches]
 
     def loss(self, model: HgRcnn, batch: Batch, key: Array) -> tuple[Float[Array, ""], Metrics]:
-        keys = jax.vmap(jax.random.key)(batch["seed"])
-        labels = Labels(*(batch[name] for name in Labels._fields))
-        pyramid = model.detector.features(batch["image"], batch["size_hw"])
-        samples = draw_samples(model, pyramid, labels, keys, self.sampling)
-        terms = losses(model, pyramid, labels, samples, self.sampling.keypoint_rois)
-        terms["pose"] = self.weight_3d * self.pose_error_m(cast(HgRcnn3d, model), pyramid, batch)
-        return jnp.stack(list(terms.values())).sum(), terms
+        terms, outputs = forward(model, batch, self.sampling)
+        error_m = self.pose_error_m(cast(HgRcnn3d, model), outputs["pyramid"], batch)
+        terms["pose"] = self.weight_3d * error_m
+        return self.with_extra_losses(
+            sum(terms.values(), jnp.zeros(())), terms, model, batch, **outputs
+        )
 
     def pose_error_m(self, model: HgRcnn3d, pyramid: Pyramid, batch: Batch) -> Float[Array, ""]:
         """From the true box, jittered. A 3D photo's one person is in its first slot."""
@@ -184,7 +182,7 @@ class EndToEndTask(RcnnTask):
         start = self.start_from or self.imagenet or "random weights"
         training = {"data": [repr(self.train), repr(self.train_3d)], "started from": start}
         lifter = cast(HgRcnn3d, model).lifter
-        return export_hg_rcnn(model, training) | export_box_lifter(lifter, training)
+        return export_hg_rcnn(model, training) | export_network(lifter, training)
 
     def _example_3d(self, footage: Footage, how: PhotoAugmentation) -> WholePhotos3d:
         target = Skeleton(self.network.keypoints.joints)

@@ -9,7 +9,7 @@ from mp3d_jax.datasets.examples import Photo
 from mp3d_jax.datasets.transforms.windows import FAR_AHEAD_M
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import LIMBS, Skeleton
-from mp3d_jax.inference.batching import compiled, padded
+from mp3d_jax.inference.batching import compiled, in_chunks
 from mp3d_jax.models.lifter import Lifter
 from mp3d_jax.weights.folder import read_folder
 from mp3d_jax.weights.parts import load_lifter
@@ -38,9 +38,8 @@ class Labeller:
         limbs = labelled[:, np.isin(self._ours.joints, LIMBS.joints)].sum(axis=-1)
         enough = (limbs >= _FEWEST_LIMB_JOINTS) & (labelled.sum(axis=-1) >= _FEWEST_JOINTS)
         chosen = np.flatnonzero(enough & np.isnan(poses_m).all(axis=(1, 2)))
-        for start in range(0, len(chosen), _CHUNK):
-            rows = chosen[start : start + _CHUNK]
-            poses_m[rows] = self._poses(xy_px[rows], labelled[rows])
+        if len(chosen):
+            poses_m[chosen] = self._poses(xy_px[chosen], labelled[chosen])
         by_photo = np.split(poses_m, np.cumsum([len(xy) for xy, _, _ in labels])[:-1])
         return grain.MapDataset.range(len(photos)).map(
             lambda i: dataclasses.replace(photos[i], joints_camera_m=by_photo[i])
@@ -52,7 +51,7 @@ class Labeller:
         centred = xy_px - np.nanmean(known, axis=1, keepdims=True)
         rays = centred / (_DISTANCE * np.maximum(extent, 1))[:, None, None]
         inputs = (self._theirs.take_from(self._ours, x, axis=1) for x in (rays, labelled))
-        lifted = self._lift(*(padded(x.astype("f4"), _CHUNK) for x in inputs))
-        poses_m = np.asarray(lifted.joints_root_m)[: len(rays)] + FAR_AHEAD_M
+        lifted = in_chunks(self._lift, _CHUNK, *(x.astype("f4") for x in inputs))
+        poses_m = lifted.joints_root_m + FAR_AHEAD_M
         given = np.isin(self._ours.joints, self._theirs.joints)[:, None]
         return np.where(given, self._ours.take_from(self._theirs, poses_m, axis=1), np.nan)

@@ -1,35 +1,31 @@
 """Training MubyNet: all of it at once, or in the paper's stages."""
 
 import dataclasses
-import functools
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar, Literal
 
 import grain
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from mp3d_jax.datasets.batches import by_step, in_batches, stack
 from mp3d_jax.datasets.builders import Reader, open_photos
 from mp3d_jax.datasets.examples import Photo
 from mp3d_jax.datasets.human80k_photos import Human80k
-from mp3d_jax.datasets.person_crops import stack
 from mp3d_jax.datasets.transforms import windows
 from mp3d_jax.datasets.transforms.windows import Midpoints, WindowAugmentation, Windows
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.geometry.skeletons import Skeleton, oks_sigmas
-from mp3d_jax.models.backbones.resnet import Frozen
+from mp3d_jax.geometry.oks import joint_similarity
+from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.mubynet.encoder import Dinov2Features, EncoderConfig
 from mp3d_jax.models.mubynet.network import Encoded, Grouped, GroupingConfig, MubyNet
-from mp3d_jax.models.mubynet.volume import true_volume
-from mp3d_jax.runtime import compute_dtype
+from mp3d_jax.runtime import compute_dtype, cpu_count
 from mp3d_jax.training.lifted_labels import Labeller
 from mp3d_jax.training.losses import mubynet as losses
-from mp3d_jax.training.recipe import Batch, Metrics, Run, Task
+from mp3d_jax.training.recipe import Batch, Goal, Metrics, Run, Task, freeze
 from mp3d_jax.weights.folder import Part, read_folder
 from mp3d_jax.weights.hub import DINOV2_SMALL, Trunk, read_trunk
 from mp3d_jax.weights.importers.dinov2 import import_dinov2
@@ -38,9 +34,7 @@ from mp3d_jax.weights.mubynet import KIND, export_mubynet, start_from
 
 Piece = Literal["joints", "volume", "limbs", "attention"]
 
-_WEIGHTS = {"joints": 1.0, "volume_m": 6.0, "scale": 1.0, "limbs": 1.0, "attention_m": 6.0}
 _VALIDATION_BATCH, _VALIDATION_SLOTS = 2, 16
-_MOST_LOADING_THREADS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +51,7 @@ class Photos:
 @dataclasses.dataclass(frozen=True)
 class MubyNetTask(Task[MubyNet]):
     kind: ClassVar[str | None] = KIND
+    goal: ClassVar[Goal | None] = ("recall_learned", "max")
 
     sources: tuple[Photos, ...]
     encoder: EncoderConfig
@@ -104,7 +99,7 @@ class MubyNetTask(Task[MubyNet]):
         ]
         for piece, module in pieces:
             if piece not in self.trains:
-                _freeze(module)
+                freeze(module)
         return model
 
     def batches(self, data: Path, run: Run) -> Iterator[Batch]:
@@ -122,50 +117,32 @@ class MubyNetTask(Task[MubyNet]):
             window = cutter.augmented(photo, next(early, self.window_px), self.augmentation, rng)
             return window | {"seed": np.int32(rng.integers(2**31))}
 
-        steps = grain.MapDataset.range(run.steps)
-        steps = steps.map(lambda step: stack([example(step, row) for row in rows]))
-        threads = min(os.cpu_count() or 1, _MOST_LOADING_THREADS)
-        return iter(steps.to_iter_dataset(grain.ReadOptions(threads, 2 * threads)))
+        return by_step(lambda step: stack([example(step, r) for r in rows]), run.steps, cpu_count())
 
     def validation(self, data: Path) -> list[Batch]:
         examples: list[Batch] = []
         for source in (source for source in self.sources if source.held_out):
             photos, cutter = self._open(source, data, slice(source.held_out))
             examples += map(cutter.whole, photos)
-        size = max(min(_VALIDATION_BATCH, len(examples)), 1)
-        return [stack(examples[i - size : i]) for i in range(size, len(examples) + 1, size)]
+        return in_batches(examples, _VALIDATION_BATCH)
 
     def loss(self, model: MubyNet, batch: Batch, key: Array) -> tuple[Float[Array, ""], Metrics]:
-        volume, fused = model.encoder(batch["image"], _whole(batch))
-        people = losses.true_people(batch, self.encoder)
-        draw = functools.partial(true_volume, shape=fused.shape[1:3], tree=self.encoder.tree)
-        target, valid = jax.vmap(draw)(people)
-        terms = {}
-        if "joints" in self.trains:
-            terms["joints"] = losses.joint_loss(fused, target.heat, batch, self.encoder)
-        if "volume" in self.trains:
-            terms["volume_m"] = losses.mpjpe_m(volume.poses_m, target.poses_m, valid)
-            terms["scale"] = losses.scale_loss(volume, target, valid)
-        if "limbs" in self.trains:
-            terms["limbs"] = losses.limb_loss(model, volume, people, batch)
-        if "attention" in self.trains:
-            few = losses.practised(people, batch["seed"])
-            terms["attention_m"] = losses.decoding_error_m(model, volume, few, "attention")
-        return jnp.stack([_WEIGHTS[name] * x for name, x in terms.items()]).sum(), terms
+        loss, terms, outputs = losses.forward(model, batch, self.trains)
+        return self.with_extra_losses(loss, terms, model, batch, **outputs)
 
     def score(self, model: MubyNet, batch: Batch, key: Array) -> Metrics:
         """Both sides of both ablations. Poses are decoded along the true limbs."""
-        volume, _ = model.encoder(batch["image"], _whole(batch))
+        volume, _ = losses.encode(model, batch)
         encoded = Encoded(volume, model.grouper.limbs.features(volume))
         peaks = model.peaks(volume.heat, _VALIDATION_SLOTS)
-        people, figures = losses.true_people(batch, self.encoder), {}
+        people, metrics = losses.true_people(batch, self.encoder), {}
         for scoring in ("learned", "geometric"):
             found = model.grouper(encoded, peaks, scoring)
-            figures[f"recall_{scoring}"] = self._recall(found, batch)
+            metrics[f"recall_{scoring}"] = self._recall(found, batch)
         for decoding in ("attention", "mean"):
             error_m = losses.decoding_error_m(model, volume, people, decoding)
-            figures[f"mpjpe_{decoding}_mm"] = 1000 * error_m
-        return figures
+            metrics[f"mpjpe_{decoding}_mm"] = 1000 * error_m
+        return metrics
 
     def export(self, model: MubyNet) -> dict[str, Part]:
         training = {
@@ -199,20 +176,9 @@ class MubyNetTask(Task[MubyNet]):
         """Of each person by their closest detection, over OKS thresholds from 0.5 to 0.95."""
         tree = self.encoder.tree
         xy_px, labelled = (batch[name][:, :, None, tree.in_pose] for name in ("xy_px", "labelled"))
-        spread = 8 * oks_sigmas(Skeleton(tree.joints)) ** 2 * batch["area_px"][..., None, None]
-        closeness = jnp.exp(-jnp.sum((xy_px - found.xy_px[:, None]) ** 2, -1) / (spread + 1e-6))
+        area_px, skeleton = batch["area_px"][..., None], Skeleton(tree.joints)
+        closeness = joint_similarity(xy_px, found.xy_px[:, None], area_px, skeleton)
         total = jnp.sum(closeness, axis=-1, where=labelled & (found.heat[:, None] > 0))
         oks = jnp.max(total / jnp.maximum(labelled.sum(axis=-1), 1), axis=-1)
         hits = jnp.mean(oks[..., None] >= jnp.linspace(0.5, 0.95, 10), axis=-1)
         return hits.sum() / jnp.maximum(labelled.any(axis=-1).sum(), 1)
-
-
-def _whole(batch: Batch) -> Array:
-    return jnp.tile(jnp.array(batch["image"].shape[1:3]), (len(batch["image"]), 1))
-
-
-def _freeze(module: nnx.Module) -> None:
-    for _, layer in list(nnx.iter_modules(module)):
-        for name, variable in list(vars(layer).items()):
-            if isinstance(variable, nnx.Param):
-                setattr(layer, name, Frozen(variable.get_value()))

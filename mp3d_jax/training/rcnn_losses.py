@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from mp3d_jax.models.detection.rpn import anchors
 from mp3d_jax.models.detection.targets import Matches, TrueBoxes, match, sample
 from mp3d_jax.models.hg_rcnn import CENTRE_FROM_CORNER_PX, HgRcnn
 from mp3d_jax.models.keypoints.roi_head import CELLS
+from mp3d_jax.training.losses import masked_mean
 from mp3d_jax.training.recipe import Batch, Metrics
 
 _SMOOTH_L1_BETA = 1 / 9
@@ -68,13 +69,14 @@ def labels_of(batch: Batch) -> Labels:
     return Labels(*(batch[name] for name in Labels._fields))
 
 
-def total_loss(model: HgRcnn, batch: Batch, sampling: Sampling) -> tuple[Float[Array, ""], Metrics]:
+def forward(model: HgRcnn, batch: Batch, sampling: Sampling) -> tuple[Metrics, dict[str, Any]]:
+    """The five losses of a batch, and what the network worked out on the way."""
     # Seeded by the example and not by the step, so that micro-batches draw the same samples.
     keys, labels = jax.vmap(jax.random.key)(batch["seed"]), labels_of(batch)
     pyramid = model.detector.features(batch["image"], batch["size_hw"])
     samples = draw_samples(model, pyramid, labels, keys, sampling)
-    terms = losses(model, pyramid, labels, samples, sampling.keypoint_rois)
-    return jnp.stack(list(terms.values())).sum(), terms
+    terms, outputs = losses(model, pyramid, labels, samples, sampling.keypoint_rois)
+    return terms, outputs | {"pyramid": pyramid, "samples": samples}
 
 
 def draw_samples(
@@ -88,8 +90,11 @@ def draw_samples(
 
 def losses(
     model: HgRcnn, pyramid: Pyramid, labels: Labels, samples: Samples, keypoint_rois: int
-) -> dict[str, Float[Array, ""]]:
-    """Their plain sum is what is minimised. With nothing to learn from, a term is 0."""
+) -> tuple[Metrics, dict[str, Array]]:
+    """The terms, whose plain sum is minimised, and the keypoint head's outputs.
+
+    With nothing to learn from, a term is 0.
+    """
     truth = labels.true_boxes().boxes_xyxy
     objectness, anchor_boxes = _box_losses(
         *model.detector.rpn.at(pyramid, samples.anchors),
@@ -105,13 +110,15 @@ def losses(
         samples.roi_matches,
         box_coding.FOR_PROPOSALS,
     )
-    return {
+    keypoints, outputs = _keypoint_loss(model, pyramid, labels, samples, keypoint_rois)
+    terms = {
         "objectness": objectness,
         "anchor_boxes": anchor_boxes,
         "classes": classes,
         "boxes": boxes,
-        "keypoints": _keypoint_loss(model, pyramid, labels, samples, keypoint_rois),
+        "keypoints": keypoints,
     }
+    return terms, outputs
 
 
 def _draw(
@@ -149,7 +156,7 @@ def _box_losses(
 
 def _keypoint_loss(
     model: HgRcnn, pyramid: Pyramid, labels: Labels, samples: Samples, count: int
-) -> Float[Array, ""]:
+) -> tuple[Float[Array, ""], dict[str, Array]]:
     """Cross-entropy against the one cell that holds the joint, over labelled joints in the box."""
     rois_px, matches = samples.rois_xyxy - CENTRE_FROM_CORNER_PX, samples.roi_matches
     low, high = rois_px[..., None, :2], rois_px[..., None, 2:]
@@ -163,7 +170,8 @@ def _keypoint_loss(
     logits = model.heatmaps(model.pool(pyramid, _pick(rois_px, order)))
     cell, used = _pick(xy[..., 1] * CELLS + xy[..., 0], order), _pick(used, order)
     entropy = optax.softmax_cross_entropy_with_integer_labels(logits.reshape(*cell.shape, -1), cell)
-    return jnp.sum(entropy, where=used) / jnp.maximum(used.sum(), 1)
+    outputs = {"logits": logits, "rois_px": _pick(rois_px, order), "used": used}
+    return masked_mean(entropy, used), outputs | {"person": _pick(matches.person, order)}
 
 
 def _pick(rows: Array, index: Int[Array, "batch chosen"]) -> Array:

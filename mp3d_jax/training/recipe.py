@@ -3,7 +3,8 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
@@ -15,12 +16,17 @@ from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, UInt8
 
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.models.backbones.resnet import Frozen
 from mp3d_jax.weights.folder import Part
 
 Model = TypeVar("Model", bound=nnx.Module)
 Batch = dict[str, Any]
 Metrics = dict[str, Float[Array, ""]]
 Pictures = dict[str, UInt8[np.ndarray, "_ _ 3"]]
+Goal = tuple[str, Literal["min", "max"]]
+"""A validation metric, and whether less or more of it is better."""
+Logger = Callable[[int, dict[str, float]], Any]
+"""Takes a step and its metrics, under names such as `train/loss`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +34,7 @@ class Run:
     """The settings that all tasks share."""
 
     steps: int
+    """Raise it to go on with a finished run. The learning rate then follows the longer schedule."""
     batch_size: int
     """Examples in a step, over all devices and micro-batches."""
     seed: int = 0
@@ -44,11 +51,17 @@ class Run:
     """Split the weights and the optimiser's moments over the devices, to save memory."""
     profile_steps: tuple[int, int] | None = None
     """The first and the last step of a profiler trace."""
+    validation_batch_size: int | None = None
+    """Examples in a validation batch, over all devices. None leaves that to the task."""
+    keep_checkpoints: int | None = 2
+    """How many of the latest checkpoints are kept beside the best. None keeps all."""
+    keep_best: Goal | None = None
+    """The validation metric that picks the best checkpoint. None leaves that to the task."""
 
     def __post_init__(self) -> None:
         counts = "steps", "batch_size", "log_every", "save_every", "evaluate_every", "micro_batches"
-        for name in counts:
-            if getattr(self, name) < 1:
+        for name in (*counts, "validation_batch_size", "keep_checkpoints"):
+            if getattr(self, name) is not None and getattr(self, name) < 1:
                 flag = f"--run.{name.replace('_', '-')}"
                 raise Mp3dError(f"{flag} is {getattr(self, name)}. Make it 1 or more.")
         if self.seed < 0:
@@ -65,7 +78,7 @@ class Run:
 
 @dataclasses.dataclass(frozen=True)
 class Optimiser:
-    """An update rule, with a linear warm-up, a plateau, and then a linear decay or steps down."""
+    """An update rule, with a linear warm-up, a plateau, and then a decay or steps down."""
 
     learning_rate: float
     weight_decay: float = 0.0
@@ -80,6 +93,10 @@ class Optimiser:
     """For SGD, and AdamW's first moment. RMSProp has none."""
     drop_shares: tuple[float, ...] = ()
     """Divide the rate by 10 at each of these shares of the run."""
+    schedule: Literal["linear", "cosine"] = "linear"
+    """The shape of the decay. The usual cosine schedule also has a `decay_share` of 1."""
+    ema_decay: float = 0.0
+    """Above 0, an exponential moving average of the weights is validated and exported."""
 
     def __post_init__(self) -> None:
         shares = (self.warmup_share, self.decay_share, *self.drop_shares)
@@ -87,6 +104,8 @@ class Optimiser:
             raise Mp3dError(f"The optimiser's shares of the run are {shares}. Keep them in [0, 1].")
         if not (self.learning_rate > 0 and self.clip_norm > 0):
             raise Mp3dError("--optimiser.learning-rate and --optimiser.clip-norm must be above 0.")
+        if not 0 <= self.ema_decay < 1:
+            raise Mp3dError(f"--optimiser.ema-decay is {self.ema_decay}. Keep it in [0, 1).")
 
     def rate(self, done: ArrayLike, steps: int) -> Float[Array, ""]:
         """The learning rate once `done` of the run's `steps` have been taken."""
@@ -96,6 +115,8 @@ class Optimiser:
             drops = sum(done >= round(share * steps) for share in self.drop_shares)
             return self.learning_rate * rising * jnp.power(0.1, drops)
         falling = (steps - done) / (self.decay_share * steps + 1)
+        if self.schedule == "cosine":
+            falling = jnp.sin(jnp.pi / 2 * jnp.minimum(falling, 1)) ** 2
         return self.learning_rate * jnp.minimum(rising, falling)
 
     def build(self, steps: int) -> optax.GradientTransformation:
@@ -121,6 +142,12 @@ class Task(abc.ABC, Generic[Model]):
 
     kind: ClassVar[str | None] = None
     """The exported model's kind, if this task decides it; otherwise the base model's."""
+    goal: ClassVar[Goal | None] = None
+    """Which of `score`'s metrics picks the best checkpoint."""
+
+    def resolved(self, data: Path) -> Any:
+        """The task with the settings that come from files, such as the joints of its labels."""
+        return self
 
     @abc.abstractmethod
     def build(self, rngs: nnx.Rngs) -> Model: ...
@@ -135,14 +162,28 @@ class Task(abc.ABC, Generic[Model]):
 
     @abc.abstractmethod
     def validation(self, data: Path) -> list[Batch]:
-        """Held-out batches of equal size, whole and the same on every process; maybe none."""
+        """Held-out batches, whole and the same on every process; maybe none."""
 
     @abc.abstractmethod
     def loss(self, model: Model, batch: Batch, key: Array) -> tuple[Float[Array, ""], Metrics]: ...
 
+    def extra_losses(self, model: Model, outputs: dict[str, Any], batch: Batch) -> Metrics:
+        """Override this to add named, weighted terms to a shipped task's loss. They are logged."""
+        return {}
+
+    def with_extra_losses(
+        self, loss: Array, metrics: Metrics, model: Model, batch: Batch, **outputs: Any
+    ) -> tuple[Float[Array, ""], Metrics]:
+        """What a `loss` returns, if it lets subclasses add terms that read its `outputs`."""
+        extra = self.extra_losses(model, outputs, batch)
+        for name, term in extra.items():
+            if jnp.ndim(term):
+                raise Mp3dError(f"The loss {name!r} has shape {term.shape}. Give its mean.")
+        return loss + sum(extra.values()), metrics | extra
+
     @abc.abstractmethod
     def score(self, model: Model, batch: Batch, key: Array) -> Metrics:
-        """Figures for one validation batch."""
+        """Metrics for one validation batch."""
 
     def pictures(self, model: Model, batch: Batch, key: Array) -> Pictures:
         """RGB pictures of the first validation batch, for TensorBoard. Runs outside `jit`."""
@@ -151,6 +192,15 @@ class Task(abc.ABC, Generic[Model]):
     @abc.abstractmethod
     def export(self, model: Model) -> dict[str, Part]:
         """The parts of a model folder that this task makes."""
+
+
+def freeze(module: Model) -> Model:
+    """Keep a module's weights out of training, in place."""
+    for _, layer in list(nnx.iter_modules(module)):
+        for name, variable in list(vars(layer).items()):
+            if isinstance(variable, nnx.Param):
+                setattr(layer, name, Frozen(variable.get_value()))
+    return module
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,3 +212,9 @@ class Recipe:
     """The folder that holds the datasets."""
     base: str | None = "default"
     """The model that gives the exported folder the parts that this task does not train."""
+    loggers: tuple[Logger, ...] = ()
+    """Called in process 0 with every line of metrics, such as to send it to Weights & Biases."""
+
+    def __post_init__(self) -> None:
+        if re.match(r"\w\w+:/", str(self.data)):
+            raise Mp3dError("--data is a URL. Copy the datasets to a disk, or mount their bucket.")

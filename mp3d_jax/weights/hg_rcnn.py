@@ -3,11 +3,13 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.detection.faster_rcnn import FasterRcnnConfig
 from mp3d_jax.models.hg_rcnn import HgRcnn, HgRcnnConfig
 from mp3d_jax.models.keypoints.roi_head import RoiHeadConfig
@@ -17,6 +19,9 @@ from mp3d_jax.weights.tables import fill, named_tensors
 
 KIND = "hg-rcnn"
 _ARCHITECTURES = {"detector": "faster_rcnn", "keypoints": "roi_head"}
+_PREDICTOR = "keypoints.predictor."
+_JOINT_AXES = {"to_heatmaps.kernel": 1, "to_heatmaps.bias": 0, "kernel": 1, "bias": 0}
+"""Of the hourglass predictor's tensors, and of the plain one's."""
 
 
 def export_hg_rcnn(model: HgRcnn, training: dict[str, Any]) -> dict[str, Part]:
@@ -38,16 +43,21 @@ def load_hg_rcnn(folder: ModelFolder, dtype: DTypeLike) -> HgRcnn:
 
 
 def start_from(model: HgRcnn, folder: ModelFolder, *, what: str) -> None:
-    """Copy a trained model in. Another kind of predictor, or one for other joints, stays fresh."""
+    """Copy a trained model in. Joints match by name; another kind of predictor stays fresh."""
     config, tensors = _contents(folder)
     theirs, ours = config.keypoints, model.config.keypoints
-    if (theirs.predictor, theirs.joints) != (ours.predictor, ours.joints):
-        fresh = "keypoints.predictor."
-        tensors = {name: x for name, x in tensors.items() if not name.startswith(fresh)}
-        tensors |= {
-            fresh + name: np.asarray(x)
-            for name, x in named_tensors(model.keypoints.predictor).items()
-        }
+    fresh = jax.device_get(named_tensors(model.keypoints.predictor))
+    if theirs.predictor != ours.predictor:
+        tensors = {name: x for name, x in tensors.items() if not name.startswith(_PREDICTOR)}
+        tensors |= {_PREDICTOR + name: x for name, x in fresh.items()}
+    else:
+        for name in fresh.keys() & _JOINT_AXES:
+            tensors[_PREDICTOR + name] = Skeleton(ours.joints).update_from(
+                fresh[name],
+                Skeleton(theirs.joints),
+                tensors[_PREDICTOR + name],
+                axis=_JOINT_AXES[name],
+            )
     fill(model, tensors, what=what)
 
 

@@ -58,6 +58,8 @@ def start_from(model: MubyNet, folder: ModelFolder, *, what: str) -> None:
     if part is None or part.architecture not in (_ENCODER, "crop_network"):
         raise Mp3dError(f"{what} cannot start a MubyNet. Give a MubyNet's folder, or default.")
     if part.architecture == _ENCODER:
+        if parse_config(EncoderConfig, part.config).tree != model.encoder.config.tree:
+            raise Mp3dError(f"{what} has other joints or limbs. Give its own --task.encoder.tree.")
         fill(model.encoder, part.tensors, what=what, only=_STORED)
         fill(model.grouper, part_of(folder, "detector", _GROUPER).tensors, what=what)
     else:

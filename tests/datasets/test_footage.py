@@ -11,8 +11,7 @@ from scipy.spatial.transform import Rotation
 from mp3d_jax.datasets.builders import open_photos
 from mp3d_jax.datasets.human36m import Camera, Human36m
 from mp3d_jax.datasets.mpi_inf_3dhp import MpiInf3dhp
-from mp3d_jax.datasets.transforms.whole_photos_3d import WholePhotos3d
-from mp3d_jax.datasets.whole_photos import PhotoAugmentation
+from mp3d_jax.datasets.whole_photos import PhotoAugmentation, WholePhotos3d
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import COCO, LIMBS, MUPOTS
 from tests.fixtures import footage

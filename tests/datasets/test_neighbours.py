@@ -1,6 +1,6 @@
 import numpy as np
 
-from mp3d_jax.datasets.transforms.neighbours import with_neighbour
+from mp3d_jax.datasets.person_crops import with_neighbour
 from mp3d_jax.geometry.skeletons import MP3D
 from tests.fixtures.people import STANDING_M
 

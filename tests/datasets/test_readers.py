@@ -17,7 +17,7 @@ from mp3d_jax.datasets.examples import decode
 from mp3d_jax.datasets.mix import Mix
 from mp3d_jax.datasets.muco import Muco
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.geometry.skeletons import COCO, MP3D, PANOPTIC
+from mp3d_jax.geometry.skeletons import COCO, MP3D, PANOPTIC, Skeleton
 from mp3d_jax.models.hg_rcnn import HgRcnnConfig
 from mp3d_jax.models.keypoints.crop_network import CropNetworkConfig
 from mp3d_jax.training import command
@@ -132,7 +132,7 @@ def test_a_mixs_fields_are_flags():
         rcnn(Mix((ALL["coco"], ALL["lip"]), (1.0, 1.0)), ALL["mpii"]), Run(1, 1), Optimiser(1e-3)
     )
     flags = "--task.train.shares 3 1 --task.train.readers.1.images a --task.held-out.images b"
-    task = command._parse(recipe, f"--workdir w {flags}".split())[0].task
+    task = command.parse_flags(recipe, f"--workdir w {flags}".split())[0].task
     assert task.train == Mix((ALL["coco"], replace(ALL["lip"], images="a")), (3.0, 1.0))
     assert task.held_out == replace(ALL["mpii"], images="b")
 
@@ -205,6 +205,56 @@ def test_panoptic_reads_videos_and_an_archive_of_poses(copy):
         next(replace(reader, cameras=("00_16", "01_01")).read(copy))
     with pytest.raises(Mp3dError, match="gives no examples"):
         open_photos(replace(reader, stride=4), copy)
+
+
+def test_panoptic_reads_15_joints_and_leaves_out_a_bad_frame(copy, caplog):
+    poses = (copy / BAND / "hdPose3d_stage1_coco19").rename(copy / BAND / "hdPose3d_stage1")
+    (copy / BAND / "hdPose3d_stage1_coco19.tar").touch()
+    for path in poses.iterdir():
+        bodies = json.loads(path.read_text())["bodies"]
+        bodies = [{"id": body["id"], "joints15": body["joints19"][:60]} for body in bodies]
+        path.write_text(json.dumps({"bodies": bodies + [b | {"id": -1} for b in bodies]}))
+    (poses / "body3DScene_00000001.json").write_text("")
+    (copy / BAND / "hdImgs/00_30/00_30_00000002.jpg").write_text("")
+    (photo,) = replace(ALL["panoptic"], stride=1).read(copy)
+    assert photo.labelled.tolist() == [[2 <= joint < 15 for joint in range(19)]] * 2
+    expected = published.people_m(PANOPTIC.joints)
+    np.testing.assert_allclose(photo.joints_camera_m[:, 2:15], expected[:, 2:15], atol=1e-4)
+    assert ["00000001.json" in m or "00000002.jpg" in m for m in caplog.messages] == [True] * 2
+
+
+def test_mucos_own_notes_are_passed_over(copy):
+    (copy / "muco" / "sampled_dataset_info.mat").write_text("MATLAB 7.3")
+    assert len(list(ALL["muco"].read(copy))) == 1
+
+
+def test_a_users_reader_keeps_its_3d_labels_and_is_prepared_once(copy):
+    class Mine:
+        def __init__(self, joints):
+            self.joints = joints
+
+        def index_files(self, root):
+            return []
+
+        def skeleton(self, root):
+            return Skeleton(PANOPTIC.joints[: self.joints])
+
+        def read(self, root):
+            (photo,) = ALL["panoptic"].read(root)
+            yield replace(photo, name="flat", joints_camera_m=None, intrinsics_px=None)
+            yield replace(photo, name="posed", joints_camera_m=photo.joints_camera_m.astype(float))
+
+    readers = Mine(19), Mine(19)
+    flat, posed = sorted(open_photos(readers[0], copy), key=lambda photo: photo.name)
+    assert flat.joints_camera_m is flat.intrinsics_px is None
+    np.testing.assert_allclose(
+        posed.joints_camera_m[0], published.people_m(PANOPTIC.joints)[0], atol=1e-4
+    )
+    np.testing.assert_allclose(posed.intrinsics_px, published.INTRINSICS)
+    open_photos(readers[1], copy)
+    assert len(list((copy / "prepared").iterdir())) == 1
+    with pytest.raises(Mp3dError, match="must name every joint"):
+        open_photos(Mine(18), copy)
 
 
 def test_panoptics_distortion_by_hand_and_points_that_it_cannot_show():

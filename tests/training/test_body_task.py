@@ -21,20 +21,13 @@ from tests.training.shrunk import shrink
 CONFIG = Path(__file__).parents[2] / "configs" / "body.py"
 
 
-@pytest.fixture
-def quick_compiler():
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
-
-
 def test_the_config_trains_for_a_users_smpl_with_labels(tmp_path, monkeypatch, quick_compiler):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(body_task, "_VALIDATION_POSES", 2)
     Path("smpl.pkl").write_bytes(smpl_files.original_pickle(smpl_files.arrays()))
     np.savez("labels.npz", pose=np.full((3, 72), 0.1), shape=np.ones((3, 10)))
     flags = "--workdir run --task.network.body smpl.pkl --task.labels labels.npz"
-    recipe, _ = command._parse(command.load_recipe(CONFIG), flags.split())
+    recipe, _ = command.parse_flags(command.load_recipe(CONFIG), flags.split())
     recipe = shrink(replace(recipe, task=replace(recipe.task, labelled_share=1.0)), tmp_path)
     before = named_tensors(recipe.task.build(nnx.Rngs(0)))
     folder = train(recipe, tmp_path / "run")

@@ -118,16 +118,21 @@ def test_an_epoch_has_each_pose_once_on_any_number_of_processes(data, monkeypatc
     np.testing.assert_array_equal(np.hstack([numbers(0, 2), numbers(1, 2)]), whole)
 
 
-def test_validation_is_the_mean_over_poses_whatever_the_padding(data, monkeypatch):
+def test_validation_has_every_pose_once(data, monkeypatch):
     monkeypatch.setattr(box_lifter_task, "_VALIDATION_BATCH", 5)
     answer = footage.walk(MUPOTS.joints)[0]
-    answer = jnp.asarray(np.tile(answer - answer[14], (5, 1, 1)))
-    monkeypatch.setattr(BoxLifter, "__call__", lambda *_: Lifted(answer, None, None))
+    answer = answer - answer[14]
+
+    def lift(_, xy_px, *rest):
+        return Lifted(jnp.asarray(np.tile(answer, (len(xy_px), 1, 1))), None, None)
+
+    monkeypatch.setattr(BoxLifter, "__call__", lift)
     model = nnx.eval_shape(lambda: TASK.build(nnx.Rngs(0)))
     score = jax.jit(lambda batch: TASK.score(model, batch, jax.random.key(0))["mpjpe_mm"])
-    poses = footage.walk(MUPOTS.joints)
-    expected = 1000 * np.linalg.norm(poses - poses[:, 14:15] - np.array(answer)[0], axis=-1).mean()
-    assert np.mean([score(b) for b in TASK.validation(data)]) == pytest.approx(expected, rel=1e-4)
+    poses, batches = footage.walk(MUPOTS.joints), TASK.validation(data)
+    expected = 1000 * np.linalg.norm(poses - poses[:, 14:15] - answer, axis=-1).mean()
+    mean = np.average([score(b) for b in batches], weights=[len(b["numbers"]) for b in batches])
+    assert mean == pytest.approx(expected, rel=1e-4)
 
 
 def test_another_datasets_joints_are_matched_by_name():

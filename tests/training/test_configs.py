@@ -34,32 +34,29 @@ from mp3d_jax.weights.parts import (
     load_lifter,
 )
 from mp3d_jax.weights.tables import named_tensors
-from tests.training.shrunk import PHOTOS, seeded, shrink, write_data
+from tests.training.shrunk import PHOTOS, seeded, shrink
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 ALL = sorted(path.stem for path in CONFIGS.glob("*.py"))
 ELSEWHERE = {"hg_rcnn_smoke"}  # test_rcnn_task.py takes it through the same, at its own size.
 ELSEWHERE |= {name for name in ALL if name.startswith("mubynet")}  # test_mubynet_task.py
 ELSEWHERE |= {"body"}  # test_body_task.py
+ELSEWHERE |= {name for name in ALL if name.startswith("finetune")}  # test_own_work.py
+VARIANTS = {"keypoints", "keypoints_gpu", "keypoints_refined", "hg_rcnn_overfit", "lifter"}
+VARIANTS |= {"lifter_3dhp", "lifter_3dhp_noisy", "lifter_h36m_true", "lifter_h36m_noisy"}
+"""Shrunk, each is the program of another config with other numbers, or a part of it."""
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    root = tmp_path_factory.mktemp("data")
-    write_data(root)
+@pytest.fixture(scope="module", autouse=True)
+def small_and_lenient(quick_compiler):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MP3D_DTYPE", "float32")
-        patch.setenv("MP3D_TRUNKS", str(root))
         patch.setattr(lifter_task, "_VALIDATION_POSES", 2)
         patch.setattr(camera_task, "_VALIDATION_ROWS", 2)
         # Seeded weights give neither sharp joints nor the person's box.
         patch.setattr(whole_image, "_SEEN_SHARPNESS", 0.0)
         patch.setattr(whole_image, "_PROPOSALS_PER_PERSON", 0)
         patch.setattr(cache, "_LEAST_IOU", 0.0)
-        # Nearly all of the time goes to compiling programs that run twice.
-        jax.config.update("jax_disable_most_optimizations", True)
-        yield root
-        jax.config.update("jax_disable_most_optimizations", False)
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +105,7 @@ def frozen_by_config(task, name):
     return False
 
 
-@pytest.mark.parametrize("name", [name for name in ALL if name not in ELSEWHERE])
+@pytest.mark.parametrize("name", [name for name in ALL if name not in ELSEWHERE | VARIANTS])
 def test_two_steps_export_loading_and_evaluation(name, data, start, tmp_path, monkeypatch):
     recipe = shrunk(name, data)
     task = recipe.task
@@ -149,6 +146,19 @@ def test_two_steps_export_loading_and_evaluation(name, data, start, tmp_path, mo
         assert 0 <= evaluation.Coco(labels, photos, str(folder), min_score=0.0).run()["ap"] <= 100
 
 
+@pytest.mark.parametrize("name", sorted(VARIANTS))
+def test_the_variants_trace_a_loss_and_a_score_on_their_data(name, data, start):
+    recipe = replace(shrunk(name, data), base=start)
+    task, key = recipe.task, jax.random.key(0)
+    if isinstance(task, BoxLifterTask):
+        cache.cache_detections(recipe, min_score=0.0)
+    model = nnx.eval_shape(lambda: task.build(nnx.Rngs(0)))
+    loss, metrics = jax.eval_shape(task.loss, model, next(task.batches(data, recipe.run)), key)
+    scores = [jax.eval_shape(task.score, model, batch, key) for batch in task.validation(data)]
+    assert {x.shape for x in jax.tree.leaves((loss, metrics, scores))} == {()}
+    assert not task.goal or all(task.goal[0] in score for score in scores)
+
+
 @pytest.mark.parametrize(
     "name",
     [name for name in ALL if name.startswith(("lifter_3dhp", "lifter_h36m")) or "end" in name],
@@ -156,7 +166,7 @@ def test_two_steps_export_loading_and_evaluation(name, data, start, tmp_path, mo
 def test_the_3d_configs_fields_are_flags(name):
     recipe = load_recipe(CONFIGS / f"{name}.py")
     flag = "--task.train-3d" if isinstance(recipe.task, EndToEndTask) else "--task.train.footage"
-    parsed, _ = command._parse(recipe, f"--workdir w {flag}.subjects 5 6".split())
+    parsed, _ = command.parse_flags(recipe, f"--workdir w {flag}.subjects 5 6".split())
     assert repr(parsed).count("subjects=(5, 6)") == 1
     assert repr(parsed.task).count("Human36m") == repr(recipe.task).count("Human36m")
 

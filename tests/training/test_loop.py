@@ -14,9 +14,9 @@ from tensorboardX.proto.event_pb2 import Event
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.backbones.resnet import ResNet, ResNetConfig
+from mp3d_jax.training.cluster import Preempted
+from mp3d_jax.training.engine.learner import rematerialise
 from mp3d_jax.training.engine.monitor import Monitor
-from mp3d_jax.training.engine.preemption import Preempted
-from mp3d_jax.training.engine.rematerialise import rematerialise
 from mp3d_jax.weights.folder import read_folder
 from tests.training import toy
 from tests.training.toy_runs import (
@@ -98,7 +98,9 @@ def test_frozen_variables_stay_frozen_and_the_rest_is_exported(unbroken):
     model.bias[...] = part.tensors["bias"].astype("f4")
     np.testing.assert_allclose(flat(nnx.state(model, nnx.Param)), saved_weights(unbroken), 0, 1e-3)
     errors = [np.abs(model(b["x"]) - b["y"]).mean() for b in toy.Toy().validation(unbroken)]
-    assert part.training["validation"]["error"] == pytest.approx(np.mean(errors), abs=2e-3)
+    assert part.training["validation"]["error"] == pytest.approx(
+        np.average(errors, weights=(16, 3)), abs=2e-3
+    )
 
 
 def test_tensorboard_reads_back(unbroken):

@@ -1,6 +1,5 @@
 """Every MubyNet config, shrunk, on generated data in the published layouts."""
 
-import hashlib
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -12,26 +11,19 @@ import pytest
 from flax import nnx
 
 from mp3d_jax import cli
-from mp3d_jax.datasets.human80k_photos import Human80k
-from mp3d_jax.datasets.panoptic import Panoptic
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation import command as evaluation
 from mp3d_jax.geometry.skeletons import MP3D
-from mp3d_jax.models.backbones.vgg import VggConfig
 from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
 from mp3d_jax.models.lora import Pretrained
-from mp3d_jax.models.mubynet.encoder import Stage
 from mp3d_jax.models.mubynet.network import MubyNet
 from mp3d_jax.training import command, mubynet_task
 from mp3d_jax.training.loop import train
 from mp3d_jax.training.losses import mubynet as mubynet_losses
 from mp3d_jax.weights.folder import ModelFolder, Part, read_folder
-from mp3d_jax.weights.hub import Trunk
 from mp3d_jax.weights.mubynet import start_from
 from mp3d_jax.weights.tables import fill, named_tensors
-from tests.evaluation.sets import write_human80k
-from tests.fixtures.published import write_panoptic
-from tests.training.shrunk import _DINOV2, PHOTOS, seeded, write_data
+from tests.training.shrunk import _DINOV2, PHOTOS, seeded, shrink
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 STAGED = sorted(path.stem for path in CONFIGS.glob("mubynet_*.py"))
@@ -43,19 +35,11 @@ PREFIXES = {
 }
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    root = tmp_path_factory.mktemp("data")
-    write_data(root)
-    write_human80k(root / "human80k")
-    write_panoptic(root / "panoptic" / "dome")
+@pytest.fixture(scope="module", autouse=True)
+def seeded_networks(quick_compiler):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("MP3D_DTYPE", "float32")
-        patch.setenv("MP3D_TRUNKS", str(root))
         patch.setattr(mubynet_task, "MubyNet", lambda *configs, **_: fresh(*configs))
-        jax.config.update("jax_disable_most_optimizations", True)
-        yield root
-        jax.config.update("jax_disable_most_optimizations", False)
+        yield
 
 
 def fresh(encoder, grouping):
@@ -63,43 +47,8 @@ def fresh(encoder, grouping):
 
 
 def shrunk(name, data, start=None):
-    recipe = command.load_recipe(CONFIGS / f"{name}.py")
-    task, shipped = recipe.task, name == "mubynet"
-    readers = {Panoptic: Panoptic("panoptic", ("dome",), ("00_30",), 1), Human80k: Human80k()}
-    sources = tuple(
-        replace(
-            s, reader=readers.get(type(s.reader), PHOTOS), held_out=shipped * min(s.held_out, 1)
-        )
-        for s in task.sources
-    )
-    side = 8 * task.encoder.cell_px
-    encoder = replace(
-        task.encoder,
-        stages=(Stage((4,), (4,)),) * (1 + shipped),
-        dinov2=_DINOV2,
-        taps=(0, 1),
-        vgg=VggConfig(((1, 4),) * 4),
-        channels=4,
-        canvas_px=(side, side),
-    )
-    weights = (data / "dinov2" / "model.safetensors").read_bytes()
-    task = replace(
-        task,
-        sources=sources,
-        encoder=encoder,
-        # With these limits even seeded weights find someone.
-        grouping=replace(
-            task.grouping, channels=4, samples=3, width=4, least_peak=0.0, least_limb=0.0
-        ),
-        start_from=start,
-        dinov2=Trunk("dinov2", hashlib.sha256(weights).hexdigest()),
-        imagenet=None,
-        window_px=side,
-        early_windows=(),
-        slots=2,
-    )
-    run = replace(recipe.run, steps=2, batch_size=2, precision="float32")
-    return replace(recipe, task=task, run=run, data=data)
+    recipe = shrink(command.load_recipe(CONFIGS / f"{name}.py"), data)
+    return replace(recipe, task=replace(recipe.task, start_from=start))
 
 
 def trained(recipe, workdir):
@@ -187,7 +136,7 @@ def test_the_2d_loss_on_paper(data):
 def test_the_fields_are_flags_and_bad_sizes_are_refused(name):
     recipe = command.load_recipe(CONFIGS / f"{name}.py")
     flags = "--workdir w --task.window-px 224 --task.grouping.least-limb 0.5"
-    parsed, _ = command._parse(recipe, flags.split())
+    parsed, _ = command.parse_flags(recipe, flags.split())
     grouping = replace(recipe.task.grouping, least_limb=0.5)
     assert parsed.task == replace(recipe.task, window_px=224, grouping=grouping)
     with pytest.raises(Mp3dError, match="multiples of 1"):

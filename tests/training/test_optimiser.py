@@ -38,3 +38,10 @@ def test_updates_follow_the_textbook_and_decay_only_kernels(method):
 def test_drops_given_in_steps_are_refused():
     with pytest.raises(Mp3dError, match=r"Keep them in \[0, 1\]"):
         Optimiser(0.1, drop_shares=(60_000.0,))
+
+
+def test_the_cosine_schedule_is_optaxs():
+    optimiser = Optimiser(2.0, warmup_share=0.0, decay_share=1.0, schedule="cosine")
+    done = np.arange(0, 10_000, 500)
+    expected = optax.cosine_decay_schedule(2.0, 10_000)(done)
+    np.testing.assert_allclose([optimiser.rate(step, 10_000) for step in done], expected, atol=1e-3)

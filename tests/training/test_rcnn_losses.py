@@ -60,7 +60,8 @@ def draw(model, labels, *batch):
 @jax.jit
 def gradients_and_losses(model, labels, samples, *batch):
     def total(model):
-        terms = losses(model, model.detector.features(*batch), labels, samples, inputs.ROIS // 4)
+        pyramid = model.detector.features(*batch)
+        terms, _ = losses(model, pyramid, labels, samples, inputs.ROIS // 4)
         return sum(terms.values()), terms
 
     with jax.default_matmul_precision("highest"):

@@ -7,8 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
+from PIL import Image
 
+from mp3d_jax.datasets.coco import Coco
 from mp3d_jax.datasets.stick_figures import StickFigures
+from mp3d_jax.datasets.whole_photos import NO_AUGMENTATION
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation import command as evaluation
 from mp3d_jax.geometry.boxes import Detections
@@ -40,7 +43,7 @@ def seeded(task):
     return jax.tree.map(draw, nnx.eval_shape(lambda: task.build(nnx.Rngs(0))))
 
 
-def test_two_steps_then_export_and_evaluation(tmp_path, monkeypatch):
+def test_two_steps_then_export_and_evaluation(tmp_path, monkeypatch, quick_compiler):
     task = replace(SMOKE.task, held_out=StickFigures(1), frozen_stages=2)
     model = seeded(task)
     before = {name: np.array(x, "f2") for name, x in named_tensors(model).items()}
@@ -99,6 +102,25 @@ def test_any_number_of_processes_loads_the_same_batches(monkeypatch):
             np.testing.assert_equal(part, {k: x[2 * index :][:2] for k, x in batch.items()})
 
 
+def test_photos_are_batched_by_shape_and_lose_nothing(tmp_path):
+    sizes = [(160, 120)] * 4 + [(100, 160)] * 2 + [(150, 150)] * 2
+    for i, size in enumerate(sizes):
+        Image.new("RGB", size, (i + 1,) * 3).save(tmp_path / f"{i}.png")
+    images = [{"id": i, "file_name": f"{i}.png"} for i in range(len(sizes))]
+    categories = [{"id": 1, "keypoints": COCO.joints}]
+    labels = {"images": images, "annotations": [], "categories": categories}
+    (tmp_path / "labels.json").write_text(json.dumps(labels))
+    task = replace(SMOKE.task, train=Coco("labels.json", "."), augmentation=NO_AUGMENTATION)
+    task = replace(task, canvas_px=384, aspects=(4 / 3, 3 / 2))
+    batches = list(task.batches(tmp_path, Run(steps=4, batch_size=2)))
+    assert sorted(image[0, 0, 0] for b in batches for image in b["image"]) == [*range(1, 9)]
+    assert {(b["image"].shape[1:3], *map(tuple, b["size_hw"].tolist())) for b in batches} == {
+        ((288, 384), (288, 384), (288, 384)),
+        ((384, 256), (384, 240), (384, 240)),
+        ((384, 384), (384, 384), (384, 384)),
+    }
+
+
 def test_starting_from_a_plain_model_leaves_only_the_hourglass_fresh(tmp_path):
     plain = import_keypoint_rcnn(rcnn_inputs.checkpoint(), dtype=jnp.float32)
     write_folder(ModelFolder(KIND, export_hg_rcnn(plain, {})), tmp_path)
@@ -109,6 +131,11 @@ def test_starting_from_a_plain_model_leaves_only_the_hourglass_fresh(tmp_path):
     for name, tensor in named_tensors(model).items():
         expected = (fresh if "predictor" in name else theirs)[name]
         np.testing.assert_allclose(tensor, expected, atol=1e-3)
+    head = replace(plain.config.keypoints, joints=("tail", *COCO.joints[::-1]))
+    model = seeded(replace(SMOKE.task, network=replace(plain.config, keypoints=head)))
+    start_from(model, read_folder(tmp_path), what="the folder")
+    ours, theirs = (network.keypoints.predictor.kernel[...] for network in (model, plain))
+    np.testing.assert_allclose(np.asarray(ours)[:, :0:-1], theirs, atol=1e-3)
     with pytest.raises(Mp3dError, match="does not fit"):
         start_from(seeded(SMOKE.task), read_folder(tmp_path), what="the folder")
 

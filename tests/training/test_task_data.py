@@ -105,7 +105,7 @@ def test_labels_and_answers_are_drawn_at_their_pixels():
 def test_a_readers_paths_can_be_set_from_the_command_line():
     recipe = command.load_recipe(Path(__file__).parents[2] / "configs" / "keypoints.py")
     flags = "--workdir w --task.sources.0.reader.images mine --optimiser.drop-shares 0.5 0.75"
-    parsed, _ = command._parse(recipe, flags.split())
+    parsed, _ = command.parse_flags(recipe, flags.split())
     first, *rest = recipe.task.sources
     assert parsed.task.sources[0].reader == dataclasses.replace(first.reader, images="mine")
     assert list(parsed.task.sources[1:]) == rest

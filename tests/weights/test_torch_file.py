@@ -1,6 +1,10 @@
+import argparse
+import collections
 import io
 import os
 import pickle
+import struct
+import tarfile
 import zipfile
 
 import numpy as np
@@ -36,7 +40,7 @@ def test_a_file_cut_anywhere_is_an_error(kind):
             read_state_dict(data[:length], what="f")
 
 
-@pytest.mark.parametrize("wrap", [archive, bytes])
+@pytest.mark.parametrize("wrap", [archive, bytes, lambda pickled: tar_file(pickled)])
 def test_names_off_the_list_are_refused_and_not_run(wrap, tmp_path):
     class MakesFolder:
         def __reduce__(self):
@@ -45,6 +49,38 @@ def test_names_off_the_list_are_refused_and_not_run(wrap, tmp_path):
     with pytest.raises(Mp3dError, match=r"holds '\w+\.mkdir'.*state_dict"):
         read_state_dict(wrap(pickle.dumps({"x": MakesFolder()}, 2)), what="f")
     assert not (tmp_path / "ran").exists()
+
+
+def tar_file(pickled):
+    """The layout that `legacy_load` of torch/serialization.py reads, with a view of a storage."""
+
+    def entry(*parts):
+        return b"\x80\x02(" + b"".join(parts) + b"t."
+
+    storages = pickle.dumps(1, 2) + entry(b"K\x07", b"U\x03cpu", b"ctorch\nFloatStorage\n")
+    storages += struct.pack("<q8f", 8, *range(8)) + pickle.dumps([(8, 7, 1, 7)], 2)
+    tensors = pickle.dumps(1, 2) + entry(b"K\x09", b"K\x08", b"ctorch\nFloatTensor\n")
+    tensors += struct.pack("<6q", 2, 2, 3, 1, 2, 1)
+    file = io.BytesIO()
+    with tarfile.open(fileobj=file, mode="w", format=tarfile.PAX_FORMAT) as tar:
+        for name, data in {"storages": storages, "tensors": tensors, "pickle": pickled}.items():
+            (member := tarfile.TarInfo(name)).size = len(data)
+            tar.addfile(member, io.BytesIO(data))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("value", [b"U\x019Q", b"ctorch.nn.parameter\nParameter\nU\x019Q\x85R"])
+def test_reads_the_tar_format(value):
+    tensors = read_state_dict(tar_file(b"\x80\x02}U\x01x" + value + b"s."), what="f")
+    assert tensors["x"].tolist() == [[2, 4, 6], [3, 5, 7]]
+
+
+def test_reads_early_tensors_within_a_training_scripts_checkpoint():
+    with zipfile.ZipFile(io.BytesIO(state_dict_file({"module.x": np.arange(3)}))) as file:
+        state, storage = file.read("archive/data.pkl")[2:-1], file.read("archive/data/0")
+    rest = {"args": argparse.Namespace(lr=0.1), "milestones": collections.Counter([16, 22])}
+    pickled = pickle.dumps(rest, 2)[:-1] + b"U\x05model" + state.replace(b"_v2", b"") + b"s."
+    assert read_state_dict(archive(pickled, [storage]), what="f")["x"].tolist() == [0, 1, 2]
 
 
 def test_other_contents_are_refused():

@@ -6,13 +6,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 from PIL import Image, ImageEnhance, ImageFilter
 
+from mp3d_jax.datasets.batches import Example
 from mp3d_jax.datasets.examples import Photo, decode
 from mp3d_jax.datasets.labelling import in_image
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry import crops
 from mp3d_jax.geometry.skeletons import Skeleton
 
-Example = dict[str, np.ndarray]
 Midpoints = tuple[tuple[str, str, str], ...]
 """(joint, one, another), in the order in which they are worked out."""
 
@@ -126,6 +126,8 @@ class Windows:
         order = self.skeleton.mirror if determinant < 0 else np.arange(len(self.skeleton))
         xy_px = crops.transform(T_window_image, photo.joints_px)[:, order]
         labelled = photo.labelled[:, order] & in_image(xy_px, window_px) & ~photo.crowd[:, None]
+        unpaired = self.skeleton.one_sided & (determinant < 0)
+        labelled &= ~unpaired
         # Turning or mirroring the picture does the same to the camera.
         camera_m = photo.joints_camera_m[:, order].copy()
         camera_m[..., :2] = camera_m[..., :2] @ T_window_image[:, :2].T / abs(determinant) ** 0.5
@@ -154,7 +156,7 @@ class Windows:
         inside = _in_boxes(centres, photo.boxes_xyxy_px, self.cell_px / abs(determinant) ** 0.5)
         unknown = self.bystanders & in_image(centres, image_px)
         return example | {
-            "annotated": self.annotated[order],
+            "annotated": self.annotated[order] & ~unpaired,
             # Where the annotated joints are all labelled; and where there is no joint of any kind.
             "counted": inside[..., kept].any(-1) | ~(inside[..., ignored].any(-1) | unknown),
             "empty": ~(inside.any(axis=-1) | unknown),

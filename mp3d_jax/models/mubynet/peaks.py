@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from mp3d_jax.models.convolution import windows
+from mp3d_jax.models.detection.nms import top_k
 
 
 class Peaks(NamedTuple):
@@ -24,9 +25,8 @@ def find_peaks(heat: Float[Array, "row column joint"], slots: int, least: float)
     is_peak = heat > jnp.stack(around[:4]).max(axis=0).clip(least)
     is_peak &= heat >= jnp.stack(around[5:]).max(axis=0)
     flat = jnp.where(is_peak, heat, 0).reshape(-1, joints).T
-    height, cell = jax.lax.top_k(
-        jnp.pad(flat, ((0, 0), (0, max(slots - rows * columns, 0)))), slots
-    )
+    flat = jnp.pad(flat, ((0, 0), (0, max(slots - rows * columns, 0))))
+    height, cell = jax.vmap(lambda scores: top_k(scores, slots))(flat)
     y, x = jnp.divmod(jnp.minimum(cell, rows * columns - 1), columns)
 
     # A Gaussian's logarithm is a parabola, so three cells give its top, even at the map's edge.

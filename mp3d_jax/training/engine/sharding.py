@@ -1,5 +1,6 @@
 """Where arrays live: a batch's rows are split over all devices, and weights copied or split."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,19 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.training.recipe import Batch, Run
 
 _AXIS = "devices"
+
+
+def row_count(batch: Batch) -> int:
+    return next((len(array) for array in jax.tree.leaves(batch) if np.ndim(array)), 1)
+
+
+def rebatched(batches: list[Batch], size: int | None) -> list[Batch]:
+    """The same rows in batches of `size`, of which the last may be smaller."""
+    if not (batches and size):
+        return batches
+    rows = jax.tree.map(lambda *arrays: np.concatenate(arrays), *batches)
+    parts = [slice(first, first + size) for first in range(0, row_count(rows), size)]
+    return [jax.tree.map(operator.itemgetter(part), rows) for part in parts]
 
 
 class Layout:

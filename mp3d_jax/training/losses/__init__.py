@@ -1,1 +1,9 @@
 """Losses and errors that tasks share."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+
+def masked_mean(values: ArrayLike, mask: ArrayLike, axis: int | None = None) -> Array:
+    """0 where the mask keeps nothing."""
+    return jnp.where(mask, values, 0).sum(axis) / jnp.maximum(jnp.sum(mask, axis), 1)

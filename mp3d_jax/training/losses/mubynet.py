@@ -1,5 +1,9 @@
 """MubyNet's losses: on the volume (Eq. 1), on limb scores, and on decoded poses."""
 
+import functools
+from collections.abc import Collection
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -9,11 +13,13 @@ from mp3d_jax.geometry.rotations import facing, rotate
 from mp3d_jax.models.mubynet.encoder import EncoderConfig
 from mp3d_jax.models.mubynet.network import MubyNet
 from mp3d_jax.models.mubynet.peaks import Peaks
-from mp3d_jax.models.mubynet.volume import TruePeople, Volume, at, to_cells
-from mp3d_jax.training.recipe import Batch
+from mp3d_jax.models.mubynet.volume import TruePeople, Volume, at, to_cells, true_volume
+from mp3d_jax.training.losses import masked_mean
+from mp3d_jax.training.recipe import Batch, Metrics
 
 Scalar = Float[Array, ""]
 
+_WEIGHTS = {"joints": 1.0, "volume_m": 6.0, "scale": 1.0, "limbs": 1.0, "attention_m": 6.0}
 _SD_SHARE, _LEAST_SD_CELLS = 0.045, 0.8
 """A peak's width, as a share of the root of its person's area."""
 _PRACTISED = 4
@@ -21,6 +27,36 @@ _PRACTISED = 4
 _JITTER_SD, _REACH_SD = 0.5, 3.0
 _SPARE_COUNT = 8
 """Added to the counts that divide a loss, so that a nearly empty batch does not weigh more."""
+
+
+def forward(
+    model: MubyNet, batch: Batch, trains: Collection[str]
+) -> tuple[Scalar, Metrics, dict[str, Any]]:
+    """The loss of the pieces that are trained, its terms, and what was worked out on the way."""
+    config = model.encoder.config
+    volume, fused = encode(model, batch)
+    people = true_people(batch, config)
+    draw = functools.partial(true_volume, shape=fused.shape[1:3], tree=config.tree)
+    target, valid = jax.vmap(draw)(people)
+    terms = {}
+    if "joints" in trains:
+        terms["joints"] = joint_loss(fused, target.heat, batch, config)
+    if "volume" in trains:
+        terms["volume_m"] = mpjpe_m(volume.poses_m, target.poses_m, valid)
+        terms["scale"] = scale_loss(volume, target, valid)
+    if "limbs" in trains:
+        terms["limbs"] = limb_loss(model, volume, people, batch)
+    if "attention" in trains:
+        few = practised(people, batch["seed"])
+        terms["attention_m"] = decoding_error_m(model, volume, few, "attention")
+    loss = jnp.stack([_WEIGHTS[name] * term for name, term in terms.items()]).sum()
+    return loss, terms, {"volume": volume, "logits": fused, "target": target}
+
+
+def encode(model: MubyNet, batch: Batch) -> tuple[Volume, Array]:
+    """Windows have no padding."""
+    images = batch["image"]
+    return model.encoder(images, jnp.tile(jnp.array(images.shape[1:3]), (len(images), 1)))
 
 
 def true_people(batch: Batch, config: EncoderConfig) -> TruePeople:
@@ -63,13 +99,13 @@ def mpjpe_m(
 ) -> Scalar:
     # The root's offset is exactly 0, where a norm has no gradient.
     distance = jnp.sqrt(jnp.sum((poses_m - true_m) ** 2, axis=-1) + 1e-10)
-    return jnp.sum(distance, where=known) / jnp.maximum(known.sum(), 1)
+    return masked_mean(distance, known)
 
 
 def scale_loss(volume: Volume, target: Volume, valid: Bool[Array, "batch row column _"]) -> Scalar:
     written = valid.any(axis=-1)
     errors = jnp.abs(volume.log_scale - target.log_scale)
-    return jnp.sum(errors, where=written) / jnp.maximum(written.sum(), 1)
+    return masked_mean(errors, written)
 
 
 def practised(people: TruePeople, seeds: Array) -> TruePeople:

@@ -1,9 +1,14 @@
 """Import a DINOv2 checkpoint in transformers' layout."""
 
+import dataclasses
+import json
+
 import numpy as np
 
-from mp3d_jax.models.backbones.dinov2 import Dinov2
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.models.backbones.dinov2 import Dinov2, Dinov2Config
 from mp3d_jax.models.lora import Pretrained
+from mp3d_jax.weights.hub import Trunk, find_file
 from mp3d_jax.weights.tables import CONV, LINEAR, Row, Tensors, fill, rename
 
 _WHAT = "the DINOv2 checkpoint"
@@ -20,8 +25,36 @@ _LINEARS = {
 }
 
 
+def with_sizes_of(trunk: Trunk, config: Dinov2Config) -> Dinov2Config:
+    """`config` with the sizes in a checkpoint's config.json, and LoRA on as large a share of it."""
+    path = find_file(trunk, "config.json")
+    try:
+        stated = json.loads(path.read_bytes())
+        kind = f"{stated['model_type']}{' with SwiGLU' if stated.get('use_swiglu_ffn') else ''}"
+        if kind != "dinov2":
+            raise Mp3dError(
+                f"{trunk.repository} is a {kind} model. Name a plain DINOv2, such as "
+                "facebook/dinov2-base, or write the backbone yourself (docs/training.md)."
+            )
+        depth = stated["num_hidden_layers"]
+        return dataclasses.replace(
+            config,
+            width=stated["hidden_size"],
+            depth=depth,
+            heads=stated["num_attention_heads"],
+            patch_px=stated["patch_size"],
+            position_grid=stated["image_size"] // stated["patch_size"],
+            adapted_blocks=-(-config.adapted_blocks * depth // config.depth),
+        )
+    except (ValueError, KeyError, TypeError) as error:
+        raise Mp3dError(
+            f"The config.json of {trunk.repository} is not one of transformers' DINOv2 "
+            f"({error!r}). Name a backbone such as facebook/dinov2-base."
+        ) from error
+
+
 def import_dinov2(trunk: Dinov2, tensors: Tensors) -> None:
-    """Set the pretrained weights of `trunk`. Its low-rank changes stay as they are."""
+    """Set the pretrained weights of `trunk`. Its LoRA weights stay as they are."""
     config = trunk.config
     used = {name: tensor for name, tensor in tensors.items() if name not in _UNUSED}
     ours = rename(used, _rows(config.depth), what=_WHAT)

@@ -2,20 +2,15 @@
 
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import safetensors.numpy
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.backbones.resnet import ResNet, ResNetConfig
-from mp3d_jax.weights.hub import Trunk, read_trunk
+from mp3d_jax.weights.hub import pin, read_trunk
 from mp3d_jax.weights.importers.torch_file import read_state_dict
 from mp3d_jax.weights.tables import CONV, Row, Tensors, fill, rename
 
-_KNOWN_SHA256 = {
-    "timm/resnet18.a1_in1k": "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
-    "timm/resnet50.a1_in1k": "773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb",
-}
 _BATCH_NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "variance"}
 
 
@@ -64,17 +59,9 @@ def fold_batch_norms(renamed: Tensors, epsilon: float = 1e-5) -> dict[str, np.nd
 
 
 def read_classifier(source: str) -> Tensors:
-    if source in _KNOWN_SHA256:
-        return read_trunk(Trunk(source, _KNOWN_SHA256[source]))
     path = Path(source)
-    if path.suffix not in (".safetensors", ".pth", ".pt", ".bin"):
-        try:
-            path = Path(huggingface_hub.hf_hub_download(source, "model.safetensors"))
-        except Exception as error:  # The hub, its HTTP client and the disk share no error type.
-            raise Mp3dError(
-                f"Could not download {source} from huggingface.co ({type(error).__name__}). "
-                "Check the name, or give the path of its model.safetensors."
-            ) from error
+    if path.suffix not in (".safetensors", ".pth", ".pt", ".bin", ".tar"):
+        return read_trunk(pin(source))
     try:
         if path.suffix == ".safetensors":
             return safetensors.numpy.load_file(path)

@@ -4,6 +4,8 @@ import collections
 import io
 import math
 import pickle
+import struct
+import tarfile
 import zipfile
 from typing import Any, NamedTuple
 
@@ -35,17 +37,44 @@ class _Tensor(NamedTuple):
     strides: tuple[int, ...]
 
 
+class _Ignored:
+    def __init__(self, *_: Any) -> None:
+        pass
+
+    def __setstate__(self, _: Any) -> None:
+        pass
+
+
+class _Parameter(_Ignored):
+    """Early releases pickled a parameter's tensor as an argument, or first in its state."""
+
+    def __init__(self, tensor: Any = None, *_: Any) -> None:
+        self.tensor = tensor
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, tuple) and isinstance(state[0], _Tensor):
+            self.tensor = state[0]
+
+
 def read_state_dict(data: bytes, *, what: str) -> dict[str, np.ndarray]:
-    """From the zip format or the one before PyTorch 1.6; bare, or under the key "model"."""
+    """From any of `torch.save`'s three formats; bare, or within a training script's checkpoint."""
     try:
-        read = _read_zip if data.startswith(b"PK\x03\x04") else _read_legacy
-        saved, storages = read(data)
-        state = saved.get("model", saved) if isinstance(saved, dict) else None
+        is_zip, is_tar = data.startswith(b"PK\x03\x04"), data[257:262] == b"ustar"
+        saved, storages = (_read_zip if is_zip else _read_tar if is_tar else _read_legacy)(data)
+        state = (
+            saved.get("model", saved.get("state_dict", saved)) if isinstance(saved, dict) else None
+        )
+        if isinstance(state, dict):
+            state = {k: v.tensor if isinstance(v, _Parameter) else v for k, v in state.items()}
         if not isinstance(state, dict) or not all(
             isinstance(name, str) and isinstance(value, _Tensor) for name, value in state.items()
         ):
             raise Mp3dError("is not a dictionary of tensors")
-        return {name: _array(t, storages[t.storage.key]) for name, t in state.items()}
+        # DistributedDataParallel puts this before every name.
+        return {
+            name.removeprefix("module."): _array(tensor, storages[tensor.storage.key])
+            for name, tensor in state.items()
+        }
     except Mp3dError as error:
         raise Mp3dError(f"{what} {error}. {_REMEDY}") from error
     except Exception as error:  # A damaged pickle can raise nearly anything.
@@ -56,22 +85,27 @@ def read_state_dict(data: bytes, *, what: str) -> dict[str, np.ndarray]:
 
 
 class _Unpickler(pickle.Unpickler):
-    """Knows eight names, and answers all but `OrderedDict` with inert stand-ins."""
+    """Knows a few names, and answers all but `OrderedDict` with inert stand-ins."""
 
     def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
+        super().__init__(file, encoding="latin1")  # For files from Python 2.
         self.kinds: dict[str, str] = {}
 
     def find_class(self, module: str, name: str) -> Any:
         match module, name:
             case "collections", "OrderedDict":
                 return collections.OrderedDict
-            case "torch._utils", "_rebuild_tensor_v2":
+            case "torch._utils", "_rebuild_tensor" | "_rebuild_tensor_v2":
                 return lambda *fields: _Tensor(*fields[:4])
             case "torch._utils", "_rebuild_parameter":
                 return lambda tensor, *_: tensor
-            case "torch", kind if kind in _STORAGES:
+            case "torch.nn.parameter", "Parameter":
+                return _Parameter
+            case "torch" | "torch.cuda", kind if kind.replace("Tensor", "Storage") in _STORAGES:
                 return kind
+            # torchvision's training scripts save their flags, and a schedule's milestones.
+            case ("argparse", "Namespace") | ("collections", "Counter"):
+                return _Ignored
         raise Mp3dError(
             f"holds {f'{module}.{name}'!a}, which is not loaded because it could run code"
         )
@@ -79,7 +113,7 @@ class _Unpickler(pickle.Unpickler):
     def persistent_load(self, pid: Any) -> _Storage:
         _, kind, key, _, _, *view = pid
         if any(view):
-            raise Mp3dError("is from before PyTorch 0.4")
+            raise Mp3dError("has views of storages, from before PyTorch 0.4")
         self.kinds[key] = kind
         return _Storage(kind, key)
 
@@ -107,11 +141,46 @@ def _read_legacy(data: bytes) -> tuple[Any, dict[str, bytes]]:
     unpickler = _Unpickler(file)
     saved, storages = unpickler.load(), {}
     for key in _Unpickler(file).load():
-        size = int.from_bytes(file.read(8), "little") * _STORAGES[unpickler.kinds[key]].itemsize
-        storages[key] = file.read(size)
-        if len(storages[key]) < size:
-            raise EOFError
+        storages[key] = _read_storage(file, unpickler.kinds[key])
     return saved, storages
+
+
+def _read_tar(data: bytes) -> tuple[Any, dict[str, bytes]]:
+    """The first format, which torchvision's oldest files have. Nothing is unpacked to the disk."""
+    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
+        spans = {entry.name: (entry.offset_data, entry.size) for entry in archive}
+    files = {name: io.BytesIO(data[start : start + size]) for name, (start, size) in spans.items()}
+    file, storages, views = files["storages"], {}, {}
+    for _ in range(_Unpickler(file).load()):
+        key, _, kind = _Unpickler(file).load()
+        storages[key], views[key] = _read_storage(file, kind), (_Storage(kind, str(key)), 0)
+    for key, root, offset, _ in _Unpickler(file).load():
+        views[key] = views[root][0], offset
+    file, tensors = files["tensors"], {}
+    for _ in range(_Unpickler(file).load()):
+        key, view, _ = _Unpickler(file).load()
+        (axes,) = struct.unpack("<i4x", file.read(8))
+        *sizes, offset = struct.unpack(f"<{2 * axes + 1}q", file.read(16 * axes + 8))
+        storage, start = views[view]
+        tensors[key] = _Tensor(storage, start + offset, tuple(sizes[:axes]), tuple(sizes[axes:]))
+    saved = _TarUnpickler(files["pickle"], tensors).load()
+    return saved, {str(key): values for key, values in storages.items()}
+
+
+class _TarUnpickler(_Unpickler):
+    def __init__(self, file: io.BytesIO, tensors: dict[int, _Tensor]) -> None:
+        super().__init__(file)
+        self._tensors = tensors
+
+    def persistent_load(self, pid: Any) -> Any:
+        return self._tensors[int(pid)]
+
+
+def _read_storage(file: io.BytesIO, kind: str) -> bytes:
+    size = int.from_bytes(file.read(8), "little") * _STORAGES[kind].itemsize
+    if len(values := file.read(size)) < size:
+        raise EOFError
+    return values
 
 
 def _require_little_endian(little: bool) -> None:

@@ -1,0 +1,43 @@
+"""From examples to the batches of a run."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+import grain
+import numpy as np
+
+from mp3d_jax.errors import Mp3dError
+
+Example = dict[str, np.ndarray]
+Item = TypeVar("Item")
+
+_MOST_THREADS = 16
+
+
+def stack(examples: Sequence[Example]) -> Example:
+    return {key: np.stack([example[key] for example in examples]) for key in examples[0]}
+
+
+def in_batches(examples: Sequence[Example], size: int) -> list[Example]:
+    """All of them, so the last batch may be smaller."""
+    return [stack(examples[first : first + size]) for first in range(0, len(examples), size)]
+
+
+def by_step(batch: Callable[[int], Example], steps: int, cores: int) -> Iterator[Example]:
+    """`batch` of each step from 0, made ahead on threads, since Pillow releases the GIL.
+
+    The saved position is the step alone, which lets a run resume on another number of processes.
+    """
+    threads = min(cores, _MOST_THREADS)
+    batches = grain.MapDataset.range(steps).map(batch)
+    return iter(batches.to_iter_dataset(grain.ReadOptions(threads, threads + 1)))
+
+
+def split(
+    photos: grain.MapDataset[Item], held_out: int | float, source: object
+) -> tuple[grain.MapDataset[Item], Sequence[Item]]:
+    """Those to train on, and the first few, which are held out: a count, or a share below 1."""
+    count = int(held_out if held_out >= 1 else held_out * len(photos))
+    if count >= len(photos):
+        raise Mp3dError(f"{source} has only {len(photos)} photos. Hold out fewer than {count}.")
+    return photos[count:], [photos[i] for i in range(count)]  # type: ignore[misc]
