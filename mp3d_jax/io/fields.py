@@ -8,6 +8,7 @@ import math
 import os
 import re
 import reprlib
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -33,7 +34,7 @@ def about(place: str | os.PathLike[str]) -> Iterator[None]:
 
 def squeezed(name: str) -> str:
     """Equal for `Left Hip`, `leftHip` and `left_hip`."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def table(document: Any, name: str) -> list[dict[str, Any]]:
@@ -137,13 +138,13 @@ class Csv:
         return name
 
     def rows(self) -> Iterator[tuple[str, dict[str, str]]]:
-        """Where each stands, and its cells by column. Blank lines are left out."""
+        """Where each stands, and its cells by column. Blank lines and totals are left out."""
         for line, cells in self.lines:
             cells = [cell.strip() for cell in cells]
             if any(cells[len(self.header) :]):
                 advice = "Quote those that hold a comma."
                 raise Mp3dError(f"line {line}: has more cells than the header. {advice}")
-            if any(cells):
+            if any(cells) and squeezed(next(filter(None, cells))) not in ("total", "sum"):
                 pairs = zip(self.header, cells, strict=False)
                 yield f"line {line}", {name: cell for name, cell in pairs if name}
 

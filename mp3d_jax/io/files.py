@@ -96,7 +96,8 @@ def read_json(path: str | os.PathLike[str]) -> Any:
 def read_json_or_text(path: str | os.PathLike[str]) -> Any:
     """What JSON holds, or else the text."""
     text = read_text(path)
-    return _parse_json(text, path) if re.match(r"\s*[{[]", text) else text
+    is_json = re.match(r"\s*[{[]", text) or Path(path).suffix.lower() == ".json"
+    return _parse_json(text, path) if is_json else text
 
 
 def _parse_json(text: str, path: str | os.PathLike[str]) -> Any:

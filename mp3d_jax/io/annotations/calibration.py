@@ -37,7 +37,7 @@ def read_calibration(path: str | os.PathLike[str], camera: str | None = None) ->
     """
     text = read_text(path, errors="replace")  # Only a date or a comment could be other than ASCII.
     with about(path):
-        tree = _parse(text)
+        tree = _parse("\n".join(text.splitlines()))
         fields = _chosen(tree if isinstance(tree, dict) else {}, camera)
         fx, fy, cx, cy = _intrinsics(fields)
         size_px = _size(fields, cx, cy)

@@ -182,10 +182,13 @@ def in_folder(images: Sequence[Listed], folder: str) -> list[Listed]:
     for image, path in zip(images, find_photos([i.source for i in images], folder), strict=True):
         if path is None:
             raise file_error(folder, f"has no photo for {image.source}. Give the folder that does.")
-        pixels, focal = read_photo(path)
-        image = dataclasses.replace(image, source=path, focal=focal)
-        located.append(image.of_size((pixels.shape[1], pixels.shape[0])))
+        located.append(of_photo(image, path))
     return located
+
+
+def of_photo(image: Listed, path: str) -> Listed:
+    pixels, focal = read_photo(path)
+    return dataclasses.replace(image, source=path, focal=focal).of_size(pixels.shape[1::-1])
 
 
 def frame_numbers(images: Sequence[Listed], video: str) -> list[int]:

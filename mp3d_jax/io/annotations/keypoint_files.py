@@ -34,6 +34,7 @@ from mp3d_jax.io.annotations.openpose import is_openpose, read_openpose
 from mp3d_jax.io.annotations.ultralytics import is_ultralytics, read_ultralytics
 from mp3d_jax.io.fields import MAX_PX, about, table
 from mp3d_jax.io.files import as_path, file_error, read_json_or_text, reading
+from mp3d_jax.io.media.file_types import PHOTO_SUFFIXES
 from mp3d_jax.io.media.video import stretch
 from mp3d_jax.io.results.poses_json import is_scene, parse_scene
 from mp3d_jax.scene import Scene
@@ -67,12 +68,12 @@ def read_keypoint_input(
     """A `poses.json`, COCO labels or results, or a file or a folder in one of `FORMATS`.
 
     Args:
-        images: The photos' folder, the video, or COCO labels that list them.
+        images: The photo, the photos' folder, the video, or COCO labels that list them.
         image_size: Instead, the width and height of every image.
     """
     path, size_px = os.fspath(path), _checked_size(image_size, images)
     where = None if images is None else as_path(images, "images")
-    labels = where if is_labels(where) else None
+    labels = where if where and is_labels(where) and not _is_photo(where) else None
     paths = _files_in(path) if is_folder(path) else [path]
     files = ((file, read_json_or_text(file)) for file in paths)
     # The file of an image with nobody is empty, and shows no format.
@@ -117,7 +118,13 @@ def _files_in(folder: str) -> list[str]:
     raise file_error(folder, "holds no JSON files and no labels. Give the keypoints' own folder.")
 
 
+def _is_photo(path: str) -> bool:
+    return Path(path).suffix.lower() in PHOTO_SUFFIXES and not is_folder(path)
+
+
 def _unknown(content: Any) -> str:
+    if content == "":
+        return "is empty. Save it again."
     if isinstance(content, str) and content.lstrip().startswith(("HIERARCHY", "PathFileType")):
         return THREE_D
     known = ", ".join(kind.name for kind in FORMATS)
@@ -197,6 +204,10 @@ def _named_in(found: Images, labels: str) -> Images:
 def _with_pixels(found: Images, images: str, *, whole: bool, fractions: bool) -> Images:
     """With `whole`, a video's frames that the file passes over are there too, with nobody."""
     listed = [image for image, _ in found]
+    if _is_photo(images):
+        if len(found) != 1:
+            raise file_error(images, f"is one photo, for {len(found)} images. Give their folder.")
+        return [(image_lists.of_photo(listed[0], images), found[0][1])]
     if is_folder(images):
         located = image_lists.in_folder(listed, images)
         return [(image, people) for image, (_, people) in zip(located, found, strict=True)]

@@ -83,7 +83,7 @@ def _read(table: Csv, name: str, skeleton: Skeleton) -> Images:
     wide, landmark_column = _wide_columns(table.header), _landmark_column(table.header)
     if landmark_column:
         wide = {"": {axis: table.column(*spellings) for axis, spellings in _AXES.items()}}
-        landmarks = {squeezed(row.get(landmark_column, "")) for _, row in table.rows()} - {""}
+        landmarks = {_landmark(row, landmark_column) for _, row in table.rows()} - {""}
     else:
         landmarks = set(wide)
     joints = _joints(landmarks, skeleton)
@@ -107,7 +107,7 @@ def _read(table: Csv, name: str, skeleton: Skeleton) -> Images:
             people = images.setdefault((source, None if photo else frame, own_row), [])
             points = {key: _point(table, row, own) for key, own in used.items()}
             if landmark_column:
-                points = {squeezed(row.get(landmark_column, "")): points[""]}
+                points = {_landmark(row, landmark_column): points[""]}
             if not people or points.keys() & people[-1].keys():
                 people.append({})
             people[-1] |= points
@@ -122,6 +122,10 @@ def _read(table: Csv, name: str, skeleton: Skeleton) -> Images:
         found.append([person for person in with_joints if person.confidence.any()])
     listed = _listed(name, list(images))
     return sorted(zip(listed, found, strict=True), key=lambda pair: pair[0].index or 0)
+
+
+def _landmark(row: dict[str, str], column: str) -> str:
+    return squeezed(re.sub(r"[.,]0+$", "", row.get(column, "")))
 
 
 def _point(table: Csv, row: dict[str, str], columns: dict[str, str]) -> list[float]:

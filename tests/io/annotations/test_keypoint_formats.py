@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import COCO, LIMBS, MP3D
@@ -115,6 +116,7 @@ CLIPS = {
     "NOSE_x": table("{name}_{axis}"),
     "spreadsheet": "Squats\n" + table().replace(",", ";").replace(".", ",").replace("\n", "\r\n"),
     "long": long_table(),
+    "long, from pandas": long_table().replace(",11,", ",11.0,"),
 }
 
 
@@ -161,6 +163,12 @@ def test_a_folder_of_yolo_files_belongs_to_a_video(write_video, quarters):
     assert given(image) == set(LIMBS.joints)
 
 
+def test_one_photo_gives_its_size(quarters):
+    Image.fromarray(quarters).save("b.png")
+    [image] = read(write("a.txt", yolo()), images="b.png")
+    assert (image.source, given(image)) == ("b.png", set(COCO.joints))
+
+
 def test_a_row_without_numbers_is_a_frame_with_nobody():
     images = read(write("a.csv", table(frames=[0]) + "1" + "," * 132 + "\n2" + ",0" * 132))
     assert [len(image.scores) for image in images] == [1, 0, 0]
@@ -199,7 +207,7 @@ def test_other_tools_see_an_anamorphic_video_unstretched(write_video, quarters):
 
 
 def test_box_scores_on_two_scales_lose_no_box():
-    rows = "source,x0,y0,x1,y1,score\na.jpg,5,5,20,50,95\na.jpg,30,5,60,50,"
+    rows = "source,x0,y0,x1,y1,score\nTotal,35,10,80,100,200\na.jpg,5,5,20,50,95\na.jpg,30,5,60,50,"
     assert read_boxes(write("b.csv", rows)).of("a.jpg", 0, SIZE)[1].tolist() == [1, 1]
     with pytest.raises(Mp3dError, match=r"0\.9 and 95"):
         read_boxes(write("b.csv", rows + "0.9"))
