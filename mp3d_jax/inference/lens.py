@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -103,16 +104,20 @@ def _is_finite(value: Any) -> bool:
 
 
 def _require_centred(intrinsics: Sequence[float], width: int, height: int) -> None:
-    a, b, cx, cy = map(float, intrinsics)
-    if not off_centre(cx, cy, width, height):
+    """Another size moves the principal point along both axes. Along one, it may be a crop's."""
+    fx, fy, cx, cy = map(float, intrinsics)
+    off = off_centre(cx, height / 2, width, height), off_centre(width / 2, cy, width, height)
+    if not any(off):
         return
     where = "far from the middle of" if 0 <= cx <= width and 0 <= cy <= height else "outside"
-    swapped = not off_centre(a, b, width, height) or not off_centre(b, cy, width, height)
-    cause = "The order is FX FY CX CY" if swapped else "Are the intrinsics for another size"
-    raise Mp3dError(
-        f"the principal point ({cx:g}, {cy:g}) lies {where} this {width}x{height} image. "
-        f"{cause}{'.' if swapped else '?'} If it is meant, as in a crop, add --off-centre."
-    )
+    problem = f"the principal point ({cx:g}, {cy:g}) lies {where} the {width}x{height} image."
+    advice = "If the image is a crop, add --off-centre."
+    centred = not off_centre(fx, fy, width, height) or not off_centre(fy, cy, width, height)
+    if centred and (all(off) or not math.isclose(fx, fy, rel_tol=0.05)):
+        raise Mp3dError(f"{problem} The order is FX FY CX CY. {advice}")
+    if all(off):
+        raise Mp3dError(f"{problem} These intrinsics are for another size. {advice}")
+    warnings.warn(f"{problem} Check the intrinsics. {advice}", stacklevel=1)
 
 
 def _calibrated(known: Calibration, width: int, height: int) -> Camera:

@@ -87,7 +87,7 @@ def test_pixels_points_and_the_camera_turn_alike(degrees):
 @pytest.mark.parametrize(
     ("intrinsics", "message"),
     [
-        ((1000.0, 1000.0, 960.0, 540.0), "outside this 640x426 image.*another size"),
+        ((1000.0, 1000.0, 960.0, 540.0), "outside the 640x426 image.*another size"),
         ((500.0, 500.0, 160.0, 106.0), "far from the middle.*another size"),
         ((320.0, 213.0, 1000.0, 1000.0), "order is FX FY CX CY"),
         ((600.0, 320.0, 600.0, 213.0), "order is FX FY CX CY"),
@@ -98,6 +98,11 @@ def test_intrinsics_of_another_image_are_refused_unless_they_are_meant(intrinsic
         (lens := Lens(intrinsics)).require_fit(640, 426)
     dataclasses.replace(lens, off_centre=True).require_fit(640, 426)
     Lens((1000.0, 1000.0, 320.0, 213.0), rotate=90).require_fit(426, 640)
+
+
+def test_intrinsics_of_an_image_that_was_cut_off_at_the_bottom_get_a_warning():
+    with pytest.warns(UserWarning, match="--off-centre"):
+        Lens((800.0, 800.0, 200.0, 200.0)).require_fit(400, 180)
 
 
 @pytest.mark.parametrize(
