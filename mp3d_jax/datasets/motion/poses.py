@@ -1,5 +1,6 @@
 """Drawing poses from motion capture that is held in memory."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from jaxtyping import Float, Int
 
 from mp3d_jax.datasets.builders import Reader, open_motions
 from mp3d_jax.datasets.examples import Motion
+from mp3d_jax.datasets.motion.knees import knee_offset, without_knee_offset
 from mp3d_jax.errors import Mp3dError
 
 
@@ -32,7 +34,7 @@ class Poses:
             raise Mp3dError(
                 f"--task.held-out-subjects must name some subjects of {readers[0]}, but not all."
             )
-        return cls(clips)
+        return cls(_with_calibrated_knees(clips))
 
     def sample(self, rows: range, rng: np.random.Generator) -> Float[np.ndarray, "row joint 3"]:
         return self._joints[self._frames(rows, rng)]
@@ -51,3 +53,18 @@ class Poses:
         # Row n takes the step's nth number: a generator for each row would cost more than the step.
         draws = rng.uniform(0, self._cumulative[-1], rows.stop)[rows.start :]
         return np.searchsorted(self._cumulative, draws)
+
+
+def _with_calibrated_knees(clips: Sequence[Motion]) -> list[Motion]:
+    offsets = {
+        subject: knee_offset(
+            np.concatenate([clip.joints_world_m for clip in clips if clip.subject == subject])
+        )
+        for subject in {clip.subject for clip in clips}
+    }
+    return [
+        dataclasses.replace(
+            clip, joints_world_m=without_knee_offset(clip.joints_world_m, offsets[clip.subject])
+        )
+        for clip in clips
+    ]
