@@ -1,4 +1,4 @@
-"""The shipped lifter, from CMU and HDM05 motion capture.
+"""The first stage of the shipped lifter, from CMU and HDM05 motion capture.
 
 python train.py configs/lifter.py --workdir runs/lifter
 """

@@ -1,4 +1,4 @@
-"""The shipped lifter: that of lifter.py, trained on through placement and with more motion.
+"""The second stage of the shipped lifter: trained on through placement, with more motion.
 
 python train.py configs/lifter_placed.py --workdir runs/lifter_placed
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import grain
 import jax
@@ -14,9 +15,10 @@ from jaxtyping import Array, Float
 from mp3d_jax.datasets.builders import Reader
 from mp3d_jax.datasets.motion.poses import Poses
 from mp3d_jax.datasets.synthetic.bodies import vary
+from mp3d_jax.datasets.synthetic.postures import draw_postures
 from mp3d_jax.datasets.synthetic.views import View, ViewAugmentation, observe
 from mp3d_jax.datasets.transforms.draws import Draws
-from mp3d_jax.geometry.skeletons import MP3D, MUPOTS
+from mp3d_jax.geometry.skeletons import COCO, MP3D, MUPOTS
 from mp3d_jax.models.lifter import Lifted, Lifter, LifterConfig
 from mp3d_jax.placement import lift_and_place
 from mp3d_jax.runtime import compute_dtype
@@ -30,6 +32,9 @@ _PELVIS = MP3D.joints.index("pelvis")
 _VALIDATION_POSES = 8192
 _BONES = np.array(MP3D.bones).T
 _FOCAL_PX = 1000.0
+_POSTURES = 300_000
+_JOINT_WEIGHTS = np.where(np.isin(MP3D.joints, COCO.joints[:5]), 0.4, 1).astype(np.float32)
+"""The face's five joints err together, and would otherwise count for as much as both legs."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +52,10 @@ class LifterTask(Task[Lifter]):
     """Of the error in where the pose is placed, as a share of its distance."""
     through_solver: bool = True
     """Whether that error's gradient passes through placement, to the pose and its uncertainties."""
+    size_weight: float = 0.0
+    """Of the error in the pose's extent in the image: most of the root's error, with no solver."""
+    posture_share: float = 0.0
+    """Of the poses that come from `synthetic.postures` and not from motion capture."""
 
     def build(self, rngs: nnx.Rngs) -> Lifter:
         model = Lifter(self.network, dtype=compute_dtype(), rngs=rngs)
@@ -59,7 +68,18 @@ class LifterTask(Task[Lifter]):
         poses = Poses.of((self.motion, *self.more_motion), data, self.held_out_subjects, False)
         steps = grain.MapDataset.range(run.steps).seed(run.seed)
         rows = run.local_rows
-        batches = steps.random_map(lambda _, rng: {"joints_world_m": poses.sample(rows, rng)})
+        count = min(run.steps * run.batch_size, _POSTURES) if self.posture_share else 1
+        postures = draw_postures(count, np.random.default_rng(run.seed))
+
+        def draw(_: int, rng: np.random.Generator) -> Batch:
+            for_motion, for_postures = rng.spawn(2)
+            source, which = for_postures.random((rows.stop, 2))[rows.start :].T
+            joints = poses.sample(rows, for_motion)
+            posed = source < self.posture_share
+            joints[posed] = postures[(which[posed] * len(postures)).astype(int)]
+            return {"joints_world_m": joints}
+
+        batches = steps.random_map(draw)
         return iter(batches.to_iter_dataset(grain.ReadOptions(1, prefetch_buffer_size=4)))
 
     def validation(self, data: Path) -> list[Batch]:
@@ -70,15 +90,20 @@ class LifterTask(Task[Lifter]):
 
     def loss(self, model: Lifter, batch: Batch, key: Array) -> tuple[Float[Array, ""], Metrics]:
         view = self._film(batch, key)
-        lifted = model(view.rays, view.confidence)
-        error_m = _joint_errors(lifted, view).mean()
-        off_ray_m, log_size = _misfit(jax.lax.stop_gradient(lifted), view)
-        loss = error_m + self.bone_weight * _bone_errors(lifted, view).mean()
-        figures = {"error_mm": 1000 * error_m}
+        lifted = jax.lax.optimization_barrier(model(view.rays, view.confidence))
+        errors_m = _joint_errors(lifted, view)
+        loss = jnp.mean(_JOINT_WEIGHTS * _bounded(errors_m, 0.4)) / _JOINT_WEIGHTS.mean()
+        loss += self.bone_weight * _bone_errors(lifted, view).mean()
+        figures = {"error_mm": 1000 * errors_m.mean()}
+
+        fixed = jax.lax.stop_gradient(lifted)
+        off_ray_m, _ = _misfit(fixed, view, view.confidence)
+        # With the weights that placement gives the joints.
+        _, log_size = _misfit(lifted, view, (view.confidence > 0) / fixed.lateral_sd_m**2)
+        loss += self.size_weight * _bounded(jnp.abs(log_size), 0.2).mean()
         if self.root_weight:
             root_error, log_size = _root_errors(lifted, view, self.through_solver)
-            # Bounded, since a few people who show hardly any joints would rule the gradient.
-            loss += self.root_weight * jnp.mean(0.2 * jnp.log1p(root_error / 0.2))
+            loss += self.root_weight * _bounded(root_error, 0.2).mean()
             figures["root_error_percent"] = 100 * jnp.minimum(root_error, 1).mean()
         lateral = jnp.mean((view.confidence > 0) * _laplace_loss(off_ray_m, lifted.lateral_sd_m))
         size = jnp.mean(_laplace_loss(jax.lax.stop_gradient(log_size), lifted.log_size_sd))
@@ -95,12 +120,15 @@ class LifterTask(Task[Lifter]):
             "bone_error_mm": 1000 * _bone_errors(lifted, view).mean(),
             "root_error_percent": 100 * jnp.minimum(root_error, 1).mean(),
             "depth_bias_percent": 100 * jnp.median(log_size),
+            "within_90": jnp.mean(jnp.abs(log_size) < 1.645 * lifted.log_size_sd),
         }
 
     def export(self, model: Lifter) -> dict[str, Part]:
         tensors = {name: np.asarray(value) for name, value in named_tensors(model).items()}
         data = ", ".join(map(repr, (self.motion, *self.more_motion)))
-        training = {"data": data, "held-out subjects": self.held_out_subjects}
+        training: dict[str, Any] = {"data": data, "held-out subjects": self.held_out_subjects}
+        if self.posture_share:
+            training["share of synthetic postures"] = self.posture_share
         return {"lifter": Part("lifter", dataclasses.asdict(self.network), None, training, tensors)}
 
     def _film(self, batch: Batch, key: Array) -> View:
@@ -149,11 +177,11 @@ def _root_errors(
 
 
 def _misfit(
-    lifted: Lifted, view: View
+    lifted: Lifted, view: View, weight: Float[Array, "batch joint"]
 ) -> tuple[Float[Array, "batch joint"], Float[Array, " batch"]]:
     """At the true depth: each joint's distance from its ray, and the log of the size that fits."""
     joints = lifted.joints_root_m + view.joints_camera_m[:, _PELVIS, None]
-    weight = (view.confidence / view.confidence.sum(axis=-1, keepdims=True))[..., None]
+    weight = (weight / weight.sum(axis=-1, keepdims=True))[..., None]
     projected = joints[..., :2] / jnp.maximum(joints[..., 2:], 0.2)
     ours, theirs = (
         xy - jnp.sum(weight * xy, 1, keepdims=True) for xy in (projected, view.true_rays)
@@ -161,6 +189,11 @@ def _misfit(
     size = jnp.sum(weight * ours * theirs, (1, 2)) / (jnp.sum(weight * ours**2, (1, 2)) + 1e-12)
     off_ray = jnp.abs(size[:, None, None] * ours - theirs).mean(axis=-1) * joints[..., 2]
     return off_ray, jnp.log(jnp.clip(size, 0.5, 2))
+
+
+def _bounded(error: Array, scale: float) -> Array:
+    """Large errors pull less, or those who show hardly any joints would rule the gradient."""
+    return scale * jnp.log1p(error / scale)
 
 
 def _laplace_loss(error: Array, sd: Array) -> Array:

@@ -142,3 +142,15 @@ def test_views_are_projections_of_mostly_upright_people(filmed):
     top, pelvis = MP3D.indices("head_top", "pelvis")
     assert np.mean(view.rays[:, top, 1] < view.rays[:, pelvis, 1]) > 0.95
     assert 3 <= view.confidence.sum(axis=-1).min() < 12
+
+
+def test_furniture_hides_the_legs_of_the_seated_more_often():
+    how = ViewAugmentation(detector_chance=0.0, cut_off_chance=0.0, furniture_chance=0.1)
+    seated, legs = STANDING_M.copy(), MP3D.indices("left_knee", "right_knee")
+    ankles = MP3D.indices("left_ankle", "right_ankle")
+    seated[np.r_[legs, ankles]] += [0, 0.41, 0.41]
+    numbers = np.random.default_rng(0).uniform(1e-4, 1 - 1e-4, (2, 500, 512)).astype("f4")
+    film = jax.vmap(jax.vmap(lambda body, row: observe(body, how, Draws(row)), (None, 0)))
+    confidence = np.array(jax.jit(film)(jnp.array([STANDING_M, seated]), numbers).confidence)
+    hidden = np.mean(~confidence[..., ankles].any(axis=-1), axis=-1)
+    np.testing.assert_allclose(hidden, [0.1, 0.5], atol=0.06)

@@ -5,7 +5,7 @@ Everything here is in the joint order of `skeletons.MP3D`, with y up.
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from mp3d_jax.datasets.transforms.draws import Draws
 from mp3d_jax.geometry.rotations import about, rotate, unit
@@ -25,10 +25,11 @@ _UP = np.array([0, 1, 0], np.float32)
 
 def vary(body: Body, donor: Body, rng: Draws) -> Body:
     """A new person of standard size around their pelvis, perhaps with the donor's arms."""
-    body = _borrow_arms(body, donor, rng)
-    body = jnp.where(rng.chance(0.5), body[MP3D.mirror] * jnp.array([-1, 1, 1]), body)
     upright = unit(body[_NECK] - body[_PELVIS])[1] > 0.75
-    body = jnp.where(upright & rng.chance(0.14), _seated(body, rng), body)
+    # Others often rest on their arms.
+    body = _borrow_arms(body, donor, rng.chance(jnp.where(upright, 0.35, 0.12)), rng)
+    body = jnp.where(rng.chance(0.5), body[MP3D.mirror] * jnp.array([-1, 1, 1]), body)
+    body = jnp.where(upright & rng.chance(0.12), _seated(body, rng), body)
     body = _reshape_head(_reshape_limbs(_reshape_torso(body, rng), rng), rng)
     body = jnp.where(upright & rng.chance(0.04), _lying(body, rng), body)
     return (body - body[_PELVIS]) * STANDARD_SHOULDER_TO_ANKLE_M / shoulder_to_ankle(body)
@@ -56,9 +57,9 @@ def _chest(body: Body) -> Float[Array, "3 3"]:
     return _axes(body[_SHOULDERS], body[_NECK] - body[_SPINE])
 
 
-def _borrow_arms(body: Body, donor: Body, rng: Draws) -> Body:
+def _borrow_arms(body: Body, donor: Body, any_arm: Bool[Array, ""], rng: Draws) -> Body:
     R_body_donor = _chest(body).T @ _chest(donor)
-    borrowed = rng.chance(0.35) & rng.chance(0.8, (2, 1))
+    borrowed = any_arm & rng.chance(0.8, (2, 1))
     for joints in (_ELBOWS, _WRISTS):
         moved = body[_SHOULDERS] + rotate(R_body_donor, donor[joints] - donor[_SHOULDERS])
         body = body.at[joints].set(jnp.where(borrowed, moved, body[joints]))
@@ -81,9 +82,10 @@ def _seated(body: Body, rng: Draws) -> Body:
 
 
 def _lying(body: Body, rng: Draws) -> Body:
-    """On the back or a side, or on the way there, as in a bed, on a sofa or in a dive."""
+    """Any side up, or on the way there, as in a bed, on a sofa, in a dive or in a somersault."""
     axes = _axes(body[_HIPS] * (1 - _UP), jnp.asarray(_UP))
-    fallen = about(0, -rng.uniform(low=0.7, high=1.7)) @ about(1, 1.2 * rng.normal())
+    tipped = 0.7 + jnp.where(rng.chance(0.2), np.pi - 0.7, 1.0) * rng.uniform()
+    fallen = about(0, -tipped) @ about(1, 2 * rng.normal())
     return rotate(fallen @ axes, body)
 
 
@@ -109,7 +111,7 @@ def _reshape_torso(body: Body, rng: Draws) -> Body:
 def _reshape_limbs(body: Body, rng: Draws) -> Body:
     reshaped = body
     # The mocap's wrists lie short of where photos are labelled, so forearms get a length.
-    lengths_m: list[ArrayLike] = [0.285, 0.24, _length(body[_KNEES] - body[_HIPS]), 0.415]
+    lengths_m: list[ArrayLike] = [0.285, 0.24, _length(body[_KNEES] - body[_HIPS]), 0.41]
     chains = [(_SHOULDERS, _ELBOWS), (_ELBOWS, _WRISTS), (_HIPS, _KNEES), (_KNEES, _ANKLES)]
     wobble = rng.uniform() * jnp.array([0.15, 0.25, 0.07, 0.08])
     for i, (near, far) in enumerate(chains):
@@ -122,6 +124,7 @@ def _reshape_limbs(body: Body, rng: Draws) -> Body:
 def _reshape_head(body: Body, rng: Draws) -> Body:
     chest = _chest(body)
     nod, turn, tilt = rng.normal((3,)) * jnp.array([0.18, 0.35, 0.08])
+    nod -= 0.1  # The mocap's heads hang lower than those in photos.
     R = chest.T @ about(1, turn) @ about(0, nod) @ about(2, tilt) @ chest
     centre = body[_HEAD[0]]
     head = rotate(R, body[_HEAD] - centre) * jnp.exp(0.07 * rng.normal())
