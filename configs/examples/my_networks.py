@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
-from mp3d_jax.models.lifter import Lifted, LifterConfig
+from mp3d_jax.models.lifter import Lifted, Lifter, LifterConfig
 from mp3d_jax.weights.registry import Architecture, register
 
 
@@ -39,7 +39,9 @@ class ConvCropNetwork(CropNetwork):
         self.trunk = ConvBackbone(config, dtype=dtype, rngs=rngs)  # type: ignore[assignment]
 
 
-class MlpLifter(nnx.Module):
+class MlpLifter(Lifter):
+    """It inherits `symmetric`, which inference calls to average in the mirror image."""
+
     def __init__(self, config: LifterConfig, *, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.config = config
         self.hidden = nnx.Linear(3 * len(config.joints), config.width, rngs=rngs)
@@ -58,9 +60,6 @@ class MlpLifter(nnx.Module):
         root_m = joints_m[..., self.config.joints.index(self.config.root), None, :]
         error = jnp.full(confidence.shape, 0.05)
         return Lifted(joints_m - root_m, lateral_sd_m=error, log_size_sd=error[..., 0])
-
-    symmetric = __call__
-    """What inference calls. Ours averages the answers for a person and their mirror image."""
 
 
 register("conv_crop_network", Architecture("keypoints", ConvCropNetwork, CropNetworkConfig))

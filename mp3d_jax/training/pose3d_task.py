@@ -246,7 +246,7 @@ def _by_joint(trained: Any, lifter: Any) -> dict[str, np.ndarray]:
     """The tensors of `trained`, for the joints of `lifter`. It ignores new ones at first."""
     tensors, fresh = jax.device_get((named_tensors(trained), named_tensors(lifter)))
     theirs, ours = Skeleton(trained.config.joints), Skeleton(lifter.config.joints)
-    if theirs == ours or not isinstance(lifter, Lifter):
+    if theirs == ours or type(lifter) is not Lifter:
         return tensors
     # Four inputs and four outputs for each joint come first, and then those of the whole person.
     rows = ours.take_from(theirs, np.arange(1, 4 * len(theirs) + 1).reshape(-1, 4), axis=0).ravel()

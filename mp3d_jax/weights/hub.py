@@ -5,7 +5,6 @@ import hashlib
 import os
 from pathlib import Path
 
-import huggingface_hub
 import numpy as np
 import safetensors.numpy
 
@@ -103,6 +102,8 @@ def _sha256(path: Path) -> str:
 
 
 def _download(trunk: Trunk, name: str) -> Path:
+    import huggingface_hub  # Here, since offline machines may lack it.
+
     repository = trunk.repository
     revision = trunk.revision or _COMMITS.get(trunk)
     try:

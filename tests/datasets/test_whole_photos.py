@@ -77,7 +77,7 @@ def test_people_beyond_the_slots_become_one_ignored_region():
     ("source", "target", "message"),
     [
         (("left_a", "right_a"), ("nose",), "no nose.*left_a right_a"),
-        (("LWing", "RWing"), ("LWing",), "flip-chance 0"),
+        (("wing1", "wing2"), ("wing1",), "flip-chance 0"),
         (("left_a", "right_b"), ("left_a",), "flip-chance 0"),
     ],
 )
