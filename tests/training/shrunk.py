@@ -242,6 +242,14 @@ def _footage(reader):
 
 def write_dinov2(folder, width, depth):
     """As transformers saves one."""
+    sizes = {"hidden_size": width, "num_hidden_layers": depth, "num_attention_heads": 1}
+    sizes |= {"model_type": "dinov2", "patch_size": 14, "image_size": 28}
+    folder.mkdir()
+    safetensors.numpy.save_file(_dinov2_checkpoint(width, depth), folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(sizes))
+
+
+def _dinov2_checkpoint(width=_DINOV2.width, depth=_DINOV2.depth):
     random = np.random.default_rng(0)
     shapes = {
         "embeddings.cls_token": (1, 1, width),
@@ -256,9 +264,4 @@ def write_dinov2(folder, width, depth):
         shapes |= {f"{block}.layer_scale{n}.lambda1": (width,) for n in (1, 2)}
         for name, shape in layers.items():
             shapes |= {f"{block}.{name}.weight": shape, f"{block}.{name}.bias": shape[:1]}
-    tensors = {name: random.normal(0, 0.2, shape).astype("f4") for name, shape in shapes.items()}
-    sizes = {"hidden_size": width, "num_hidden_layers": depth, "num_attention_heads": 1}
-    sizes |= {"model_type": "dinov2", "patch_size": 14, "image_size": 28}
-    folder.mkdir()
-    safetensors.numpy.save_file(tensors, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(sizes))
+    return {name: random.normal(0, 0.2, shape).astype("f4") for name, shape in shapes.items()}

@@ -24,7 +24,15 @@ from tests.training import shrunk
 
 ROOT = Path(__file__).parents[2]
 # The last two have all the losses of the crop network's and HG-RCNN's other configs.
-STEPS = "lifter_placed", "lifter_h36m_true", "body", "mubynet", "finetune_3d", "hg_rcnn_end_to_end"
+STEPS = (
+    "lifter_placed",
+    "lifter_h36m_true",
+    "body",
+    "camera",
+    "mubynet",
+    "finetune_3d",
+    "hg_rcnn_end_to_end",
+)
 
 
 def collectives(name, data):
@@ -39,8 +47,8 @@ def collectives(name, data):
         with mock.patch.object(type(task), "build", lambda *_: model):
             step = Learner(recipe, Layout(recipe.run, jax.devices())).trace(batch)
     for_cuda = step.lower(lowering_platforms=("cuda",)).as_text()
-    # The partitioner is the same for every platform, and only the CPU's compiler is at hand.
-    program = step.lower().compile({"xla_backend_optimization_level": 0}).as_text()
+    # Every platform has the same partitioner, so the CPU's compiler stands in.
+    program = step.lower().compile().as_text()
     return {
         "devices": re.findall(r"num_partitions = (\d+)", for_cuda),
         "callbacks": "callback" in for_cuda,
@@ -58,10 +66,14 @@ def test_every_step_lowers_for_cuda_and_gathers_nothing(data):
         text=True,
     )
     assert done.returncode == 0, done.stderr
+    lines = done.stdout.splitlines()
     expected = {"devices": ["8"], "callbacks": False, "sums": True, "gathers": []}
-    assert json.loads(done.stdout.splitlines()[-1]) == dict.fromkeys(STEPS, expected)
+    assert dict(json.loads(line) for line in lines if line.startswith("[")) == dict.fromkeys(
+        STEPS, expected
+    )
 
 
 if __name__ == "__main__":
     jax.config.update("jax_disable_most_optimizations", True)
-    print(json.dumps({name: collectives(name, Path(sys.argv[1])) for name in sys.argv[2:]}))
+    for name in sys.argv[2:]:
+        print(json.dumps([name, collectives(name, Path(sys.argv[1]))]), flush=True)
