@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from mp3d_jax.functional.orientation import TURNS, quarter_turns, turned_box
 from mp3d_jax.geometry.arrays import Values, namespace
 from mp3d_jax.geometry.boxes import Detections, longer_side
 from mp3d_jax.geometry.crops import crop_around, transform
@@ -53,13 +54,12 @@ class TopDown(nnx.Module):
     ) -> People:
         found = self.detect(canvases, views)
         found = found._replace(valid=self.worth_a_crop(found, min_score))
-        promise = jnp.where(found.valid, _best_score(found), -1)
+        promise = jnp.where(found.valid, best_score(found), -1)
         order = jax.vmap(lambda scores: top_k(scores, min(slots, len(scores)))[1])(promise)
         best = jax.vmap(lambda boxes, own: jax.tree.map(lambda x: x[own], boxes))(found, order)
-        crops = self.crops(best, images.size_px[:, None])
         # One slot of every image at a time, so that the slots which nobody fills cost nothing.
         read = jax.checkpoint(lambda slot: self._read_slot(images, slot))
-        people = _swapped(jax.lax.map(read, _swapped(crops)))
+        people = _swapped(jax.lax.map(read, _swapped(best)))
         return people.replace(overflow=found.valid.sum(axis=-1) > slots)
 
     def detect(
@@ -72,18 +72,27 @@ class TopDown(nnx.Module):
 
     def worth_a_crop(self, found: Detections, min_score: ArrayLike) -> Bool[Values, "..."]:
         large = longer_side(found.boxes_xyxy_px) >= self.config.min_box_px
-        likely = (found.scores >= self.config.min_box_score) & (_best_score(found) >= min_score)
+        likely = (found.scores >= self.config.min_box_score) & (best_score(found) >= min_score)
         return found.valid & large & likely
 
     def crop_size(self, small: bool) -> Size:
         config = self.keypoints.config
         return config.small_crop_size_px if small else config.crop_size_px
 
-    def crops(self, boxes: Detections, image_size_px: Int[Values, "*#batch 2"]) -> Crops:
-        xp, config, corners = namespace(*boxes), self.keypoints.config, boxes.boxes_xyxy_px
+    def crops(
+        self,
+        boxes: Detections,
+        image_size_px: Int[Values, "*#batch 2"],
+        turns: Int[Values, "*batch"],
+    ) -> Crops:
+        """In which people who are `turns` from upright stand up."""
+        xp, config = namespace(*boxes, turns), self.keypoints.config
+        R = xp.asarray(TURNS)[turns]
+        corners = turned_box(boxes.boxes_xyxy_px, R.mT)
         small = longer_side(corners) < config.small_box_px
         sizes = (np.array(self.crop_size(is_small), "f4") for is_small in (True, False))
         T, box_size_px = crop_around(corners, xp.where(small[..., None], *sizes), config.margin)
+        T = (R[..., None] * T[..., None, :, :]).sum(-2)
         return Crops(
             boxes, small, T, box_size_px, xp.broadcast_to(image_size_px, box_size_px.shape)
         )
@@ -99,26 +108,40 @@ class TopDown(nnx.Module):
         # The half joint keeps someone with hardly any joints from scoring well on those few.
         quality = jnp.sum(found.presence * found.similarity, -1) / (found.presence.sum(-1) + 0.5)
         boxes, confidence = crops.boxes, seen * found.presence * found.sharpness
-        score = _best_score(boxes) * quality
+        score = best_score(boxes) * quality
         return People(boxes.boxes_xyxy_px, score, xy_px, confidence, boxes.valid)
 
-    def _read_slot(self, images: Mipmap, crops: Crops) -> People:
-        zeros = jnp.zeros((len(crops.small), len(self.skeleton), 2))
-        box, nobody = crops.boxes.boxes_xyxy_px, jnp.zeros_like(crops.small)
-        people = People(box, zeros[:, 0, 0], zeros, zeros[..., 0], nobody)
-        for small in (False, True) if self.keypoints.config.small_box_px else (False,):
-            wanted = crops.boxes.valid & (crops.small == small)
+    def _read_slot(self, images: Mipmap, boxes: Detections) -> People:
+        """Whoever turns out not to be upright is read again in a turned crop."""
 
-            def update(people: People, small: bool = small, wanted: Array = wanted) -> People:
-                cut = jax.vmap(resample, (0, 0, None))
-                new = self.read(cut(images, crops.T_image_crop, self.crop_size(small)), crops)
-                return jax.tree.map(lambda a, b: jax.vmap(jnp.where)(wanted, a, b), new, people)
+        def read(people: People, first: Array) -> tuple[People, None]:
+            turns = quarter_turns(people, self.skeleton)
+            crops = self.crops(boxes, images.size_px, turns)
+            for small in (False, True) if self.keypoints.config.small_box_px else (False,):
+                wanted = boxes.valid & (crops.small == small) & (first | (turns > 0))
 
-            people = jax.lax.cond(wanted.any(), update, lambda people: people, people)
-        return people
+                def update(people: People, small: bool = small, wanted: Array = wanted) -> People:
+                    cut = jax.vmap(resample, (0, 0, None))
+                    new = self.read(cut(images, crops.T_image_crop, self.crop_size(small)), crops)
+                    return better(new.replace(valid=wanted), people)
+
+                people = jax.lax.cond(wanted.any(), update, lambda people: people, people)
+            return people, None
+
+        zeros = jnp.zeros((len(boxes.valid), len(self.skeleton), 2))
+        nobody = People(
+            boxes.boxes_xyxy_px, zeros[:, 0, 0], zeros, zeros[..., 0], boxes.valid & False
+        )
+        return jax.lax.scan(read, nobody, np.array([True, False]))[0]
 
 
-def _best_score(boxes: Detections) -> Float[Values, "..."]:
+def better(new: People, old: People) -> People:
+    """Of two readings of the same people, along one axis."""
+    xp, wins = namespace(new.score), new.valid & (new.score >= old.score)
+    return jax.tree.map(lambda a, b: xp.where(wins, a.T, b.T).T, new, old)
+
+
+def best_score(boxes: Detections) -> Float[Values, "..."]:
     """What someone in each box can score. An enlarged crop looks sharper than it is."""
     squared_px = longer_side(boxes.boxes_xyxy_px) ** 2
     return boxes.scores * squared_px / (squared_px + _HALF_SCORE_PX**2)

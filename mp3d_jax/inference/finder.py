@@ -29,9 +29,9 @@ _without_duplicates = jax.jit(jax.vmap(without_duplicates, (0, None, None)), sta
 
 
 class Image(NamedTuple):
-    """On the device."""
-
+    pixels: Pixels
     mipmap: Mipmap
+    """On the device."""
     region: Region
     """All of it."""
 
@@ -55,7 +55,8 @@ class Finder:
             yield from found
 
     def find(self, images: Sequence[Image], min_score: float) -> list[People]:
-        return self.kept(self._candidates(images, min_score), min_score)
+        """The people of each image of one task."""
+        raise NotImplementedError
 
     def kept(self, candidates: Sequence[People], min_score: float) -> list[People]:
         """Each image's people, best first and each only once."""
@@ -75,9 +76,6 @@ class Finder:
                 people = result.take((row, result.valid[row]))
                 kept[i] = people.replace(overflow=kept[i].overflow, camera=kept[i].camera)
         return kept
-
-    def _candidates(self, images: Sequence[Image], min_score: float) -> list[People]:
-        raise NotImplementedError
 
     def _tasks(self, items: Iterable[Item], nbytes: Callable[[Item], int]) -> Iterator[list[Item]]:
         """Several batches each, so that wide and tall images, and their crops, fill theirs up."""
@@ -118,10 +116,12 @@ def upload(pixels: Pixels) -> Image:
     shape = [
         next((x for x in _SIDES_PX if x >= side), side + -side % 2048) for side in (height, width)
     ]
-    if shape != [height, width]:
-        pixels, original = np.empty((*shape, 3), np.uint8), pixels
-        pixels[:height, :width] = original
-    return Image(_mipmap(pixels, np.array([width, height], np.int32)), (0, 0, width, height))
+    if shape == [height, width]:
+        whole = pixels
+    else:
+        whole = np.empty((*shape, 3), np.uint8)
+        whole[:height, :width] = pixels
+    return Image(pixels, _mipmap(whole, np.array([width, height], "i4")), (0, 0, width, height))
 
 
 def stacked(rows: Sequence[Item]) -> Item:

@@ -26,6 +26,9 @@ class TwoStageFinder(Finder):
         self._detect, self._read = self._program("detect"), compiled(stage, "read")
         self._pool = jax.jit(stage.network.pool)
 
+    def find(self, images: Sequence[Image], min_score: float) -> list[People]:
+        return self.kept(self._candidates(images, min_score), min_score)
+
     def _candidates(self, images: Sequence[Image], min_score: float) -> list[People]:
         chunks, results = [], []
         for chunk, canvases, views in self._canvases([(x, x.region) for x in images]):
@@ -62,7 +65,7 @@ class BottomUpFinder(Finder):
         self.encode = self._program("encode")
         self._group = compiled(stage, "group", static_argnames="slots")
 
-    def _candidates(self, images: Sequence[Image], min_score: float) -> list[People]:
+    def find(self, images: Sequence[Image], min_score: float) -> list[People]:
         chunks, results = [], []
         for chunk, canvases, views in self._canvases([(x, x.region) for x in images]):
             encoded, peaks = self.encode(canvases, views)
@@ -80,4 +83,4 @@ class BottomUpFinder(Finder):
                 )
             chunks.append(chunk)
             results.append(people)
-        return [people.take(people.valid) for people in by_index(chunks, results)]
+        return self.kept([x.take(x.valid) for x in by_index(chunks, results)], min_score)

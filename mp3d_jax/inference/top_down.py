@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from mp3d_jax.functional import top_down
+from mp3d_jax.functional.orientation import TURNS, quarter_turns, turned_box
 from mp3d_jax.geometry.boxes import Detections
 from mp3d_jax.geometry.images import Region, Size, stretched
 from mp3d_jax.geometry.people import People
@@ -17,6 +18,11 @@ from mp3d_jax.inference.tiles import Search
 
 _CROPS_PER_IMAGE = 2
 """Of a batch, in one chunk."""
+_DOUBTFUL = 0.6
+"""The share of their best possible score under which someone may be upside down."""
+_TRACE = 0.1
+"""The score of a box that is worth a crop where nobody else was found."""
+_CLEARLY = 1.05
 
 
 class TopDown(Finder):
@@ -37,50 +43,108 @@ class TopDown(Finder):
         for found in on_devices(work, self._tasks(images, lambda item: item[0].nbytes)):
             yield from found
 
-    def boxes(self, images: Sequence[Image], min_score: float) -> list[tuple[Detections, bool]]:
-        """Those worth a crop in each image, and whether its crowd may be larger."""
+    def search(self, images: Sequence[Image]) -> list[tuple[Detections, bool]]:
+        """The detector's candidates in each image, and whether its crowd may be larger."""
         results = []
         for image, whole in zip(images, self._look([(x, x.region) for x in images]), strict=True):
-            search = Search(
-                lambda regions, image=image: self._look([(image, x) for x in regions]),  # type: ignore[misc]
-                functools.partial(_thumbnail, image),
-                self._stage.config,
-            )
-            found, overflow = search(image.region, whole)
-            results.append((found.take(self._stage.worth_a_crop(found, min_score)), overflow))
+            look = functools.partial(self._look_at, image)
+            search = Search(look, functools.partial(_thumbnail, image), self._stage.config)
+            results.append(search(image.region, whole))
         return results
 
     def read(self, images: Sequence[Image], boxes: Sequence[Detections]) -> list[People]:
-        """One person for each box."""
+        """One person for each box. Whoever is not upright is read again in a turned crop."""
         counts = [len(own.scores) for own in boxes]
-        owner = np.repeat(np.arange(len(images)), counts)
+        owners = [image for image, count in zip(images, counts, strict=True) for _ in range(count)]
         corners, scores, valid = map(np.concatenate, zip(*boxes, strict=True))
         joined = Detections(corners.astype("f4"), scores.astype("f4"), valid)
-        crops = self._stage.crops(joined, np.array([x.region[2:] for x in images], "i4")[owner])
-        chunks, results = list(chunks_alike(crops.small.tolist(), bool, self._chunk_size)), []
+        everyone = self.read_turned(owners, joined, np.zeros(len(owners), int))
+        turns = quarter_turns(everyone, self.skeleton)
+        if turns.any():
+            again = joined._replace(valid=turns > 0)
+            everyone = top_down.better(self.read_turned(owners, again, turns), everyone)
+        return [
+            everyone.take(slice(end - n, end))
+            for n, end in zip(counts, np.cumsum(counts), strict=True)
+        ]
+
+    def read_turned(self, images: Sequence[Image], boxes: Detections, turns: np.ndarray) -> People:
+        """Each valid box in its own image, as someone who is `turns` from upright."""
+        sizes_px = np.array([image.region[2:] for image in images], "i4").reshape(-1, 2)
+        crops, wanted = self._stage.crops(boxes, sizes_px, turns), np.flatnonzero(boxes.valid)
+        alike = chunks_alike(crops.small[wanted].tolist(), bool, self._chunk_size)
+        chunks, results = [wanted[chunk] for chunk in alike], []
         for chunk in chunks:
             size_px = self._stage.crop_size(bool(crops.small[chunk[0]]))
-            pixels = {
-                i: images[owner[i]].resample(crops.T_image_crop[i], size_px) for i in set(chunk)
-            }
+            pixels = {i: images[i].resample(crops.T_image_crop[i], size_px) for i in set(chunk)}
             rows = jax.tree.map(lambda x, chunk=chunk: x[chunk], crops)
             results.append(self._read([pixels[i] for i in chunk], rows))
-        joints = np.zeros((0, len(self.skeleton), 2), "f4")
-        nobody = People.unpadded(
-            joined.boxes_xyxy_px[:0], joined.scores[:0], joints, joints[..., 0]
-        )
-        everyone = People.concatenate([nobody, *jax.device_get(results)])
-        _, rows = np.unique(np.array(chunks, int), return_index=True)
-        return [everyone.take(own) for own in np.split(rows, np.cumsum(counts)[:-1])]
+        zeros = np.zeros((len(turns), len(self.skeleton), 2), "f4")
+        blank = boxes.boxes_xyxy_px, zeros[:, 0, 0], zeros, zeros[..., 0], boxes.valid & False
+        people = People(*blank).map(np.copy)
+        for chunk, result in zip(chunks, jax.device_get(results), strict=True):
+            for whole, part in zip(jax.tree.leaves(people), jax.tree.leaves(result), strict=True):
+                whole[chunk] = part
+        return people
 
-    def _candidates(self, images: Sequence[Image], min_score: float) -> list[People]:
-        boxes, overflows = zip(*self.boxes(images, min_score), strict=True)
+    def find(self, images: Sequence[Image], min_score: float) -> list[People]:
+        """An image whose people seem to lie on one side is searched again, turned."""
+        found, candidates = self._find_as_is(images, min_score)
+        for i, (image, people, boxes) in enumerate(zip(images, found, candidates, strict=True)):
+            witnesses = people
+            if not len(people) and boxes.scores.max(initial=0) > _TRACE:
+                best = boxes.take([boxes.scores.argmax()])
+                [witnesses] = self.read([image], [best._replace(scores=np.ones(1))])
+            if turns := self._image_turns(image, witnesses):
+                [turned], _ = self._find_as_is([upload(np.rot90(image.pixels, -turns))], min_score)
+                if _worth(turned) > _CLEARLY * _worth(people):
+                    found[i] = _turned_back(turned, turns, image.region)
+        return found
+
+    def _find_as_is(
+        self, images: Sequence[Image], min_score: float
+    ) -> tuple[list[People], Sequence[Detections]]:
+        candidates, overflows = zip(*self.search(images), strict=True)
+        boxes = [own.take(self._stage.worth_a_crop(own, min_score)) for own in candidates]
         pairs = zip(self.read(images, boxes), overflows, strict=True)
-        return [people.replace(overflow=np.array(overflow)) for people, overflow in pairs]
+        people = [own.replace(overflow=np.array(overflow)) for own, overflow in pairs]
+        return self.kept(people, min_score), candidates
+
+    def _image_turns(self, image: Image, people: People) -> int:
+        if not len(people):
+            return 0
+        votes = np.bincount(quarter_turns(people, self.skeleton), people.score**2, minlength=4)
+        if votes[1:].max() > votes[0] / 2:
+            return int(1 + votes[1:].argmax())
+        # Someone upside down often passes for a poor likeness of someone upright.
+        box = Detections(people.box[:1], np.ones(1, "f4"), people.valid[:1])
+        if people.score[0] > _DOUBTFUL * top_down.best_score(box)[0]:
+            return 0
+        return 2 * int(
+            self.read_turned([image], box, np.array([2])).score[0] > _CLEARLY * people.score[0]
+        )
+
+    def _look_at(self, image: Image, regions: Sequence[Region]) -> list[Detections]:
+        return self._look([(image, region) for region in regions])
 
     def _look(self, regions: Sequence[tuple[Image, Region]]) -> list[Detections]:
         batches = [(chunk, self._detect(*inputs)) for chunk, *inputs in self._canvases(regions)]
         return by_index(*zip(*batches, strict=True))
+
+
+def _worth(people: People) -> float:
+    """A few sure people outweigh the many doubtful ones of an image that is the wrong way up."""
+    return float(np.sum(people.score**4))
+
+
+def _turned_back(people: People, turns: int, region: Region) -> People:
+    """From the image that was turned upright to the image as it is."""
+    R = TURNS[turns]
+    offset_px = (R.sum(axis=1) < 0) * (np.array(region[2:], "f4") - 1)
+    return people.replace(
+        box=turned_box(people.box, R) + np.tile(offset_px, 2),
+        joints_image=people.joints_image @ R.T + offset_px,
+    )
 
 
 def _thumbnail(image: Image, region: Region, size_px: Size) -> np.ndarray:

@@ -1,0 +1,110 @@
+"""The pure function under JAX's transformations, with tiny networks, and against `predict`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from PIL import Image
+
+import mp3d_jax
+from mp3d_jax import functional
+from mp3d_jax.placement import Term
+from tests.fixtures.tiny import smooth_images, tiny_model
+
+IMAGES = smooth_images(2)
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    return tiny_model()
+
+
+def at_depth(estimate, metres):
+    return (estimate.translation[0, 2] - metres) / 0.5
+
+
+@pytest.mark.parametrize("name", ["default", "mubynet"])
+def test_it_agrees_with_predict_and_is_finite_with_nobody(name, trunks, estimator, sample):
+    model = functional.load(name, max_people=3)
+    image = np.asarray(Image.open(sample).resize((640, 360)))
+    people = jax.device_get(jax.jit(model.apply)(model.params, np.stack([image, 0 * image])))
+    assert people.valid.tolist() == [[True, True, False], [False] * 3]
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(people))
+
+    scene = (estimator if name == "default" else mp3d_jax.load(name)).predict([image, 0 * image])
+    assert scene.joints == model.joints
+    np.testing.assert_allclose(people.focal, [frame.camera.fx for frame in scene.frames], rtol=0.01)
+    assert len(scene.frames[0].people) == 2
+    for slot, person in enumerate(scene.frames[0].people):
+        np.testing.assert_allclose(people.joints_image[0, slot], person.joints_image, atol=1)
+        np.testing.assert_allclose(
+            people.joints_camera[0, slot, :, 2], person.joints_camera[:, 2], rtol=0.02
+        )
+        assert people.depth_sd[0, slot] == pytest.approx(person.depth_sd, rel=0.05)
+
+
+def test_both_modes_of_derivative_agree_with_finite_differences(tiny):
+    def depth(inputs):
+        terms = [Term(at_depth, {"metres": inputs["metres"]})]
+        people = tiny.apply(inputs["params"], inputs["images"], inputs["focal"], terms)
+        return jnp.sum(people.valid * people.joints_camera[..., 2].mean(axis=-1))
+
+    inputs = {"params": tiny.params, "images": IMAGES[:1], "focal": 100.0, "metres": 3.0}
+    inputs = jax.tree.map(lambda x: np.asarray(x, "f4"), inputs)
+    # Reverse mode transposes the forward one, so this compiles the two at once.
+    both = jax.jit(lambda x, step: (*jax.jvp(depth, (x,), (step,)), jax.grad(depth)(x)))
+    zeros = jax.tree.map(np.zeros_like, inputs)
+    value, _, gradient = jax.device_get(both(inputs, zeros))
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
+    for path in "images", "focal", "metres", "keypoints", "lifter":
+        step = jax.tree_util.tree_map_with_path(
+            lambda keys, g, path=path: g * (f"'{path}'" in jax.tree_util.keystr(keys)), gradient
+        )
+        size = 1e-3 * value / sum(np.sum(leaf**2) for leaf in jax.tree.leaves(step))
+        step = jax.tree.map(lambda x, size=size: np.asarray(size * x, "f4"), step)
+        after, before = (
+            both(jax.tree.map(f, inputs, step), step)[0] for f in (np.add, np.subtract)
+        )
+        assert both(inputs, step)[1] == pytest.approx(1e-3 * value, rel=0.01), path
+        assert (after - before) / 2 == pytest.approx(1e-3 * value, rel=0.1), path
+
+
+def test_it_exports_under_vmap_for_accelerators_without_host_callbacks(tiny, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    each = jax.jit(jax.vmap(tiny_model().apply, (None, 0)))
+    exported = jax.export.export(each, platforms=["cuda", "tpu"])(tiny.params, IMAGES)
+    assert "callback" not in exported.mlir_module()
+    restored = jax.export.deserialize(exported.serialize())
+    people = restored.out_tree.unflatten(restored.out_tree.num_leaves * [None])
+    assert isinstance(people, functional.People)
+    assert (2, 2, len(tiny.joints), 3) in [aval.shape for aval in restored.out_avals]
+
+
+def test_eight_devices_give_the_result_of_one_and_each_does_its_share():
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=8"}
+    command = [sys.executable, "-m", "tests.functional.on_eight_devices"]
+    result = subprocess.run(
+        command,
+        cwd=Path(__file__).parents[2],
+        env=os.environ | flags,
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("images", "focal", "message"),
+    [
+        (IMAGES[..., 0], None, "images: expected"),
+        (IMAGES, np.ones(3), r"focal: .* \(2,\), received \(3,\)"),
+    ],
+)
+def test_wrong_shapes_are_named(tiny, images, focal, message):
+    with pytest.raises(mp3d_jax.Mp3dError, match=message):
+        tiny.apply(tiny.params, images, focal)
