@@ -1,9 +1,7 @@
 """What passes from the 2D stage to the 3D stage."""
 
-from typing import NamedTuple
-
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import LIMBS, Skeleton
@@ -11,14 +9,6 @@ from mp3d_jax.geometry.skeletons import LIMBS, Skeleton
 _FEWEST_LIMB_JOINTS = 8
 _STRAY_DISTANCES = 6
 """For someone standing, about 2.3 m from the hips."""
-
-
-class Boxes(NamedTuple):
-    xyxy_px: Float[np.ndarray, "person 4"]
-    scores: Float[np.ndarray, " person"]
-
-    def where(self, kept: Bool[np.ndarray, " person"]) -> "Boxes":
-        return Boxes(self.xyxy_px[kept], self.scores[kept])
 
 
 def stray_joints(people: People, skeleton: Skeleton) -> Bool[np.ndarray, "person joint"]:

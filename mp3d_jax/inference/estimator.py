@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.functional.duplicates import MIN_SCORE
 from mp3d_jax.geometry.people import People
 from mp3d_jax.inference.appearance import watched
 from mp3d_jax.inference.assembly import assemble
@@ -30,7 +31,7 @@ from mp3d_jax.inference.lens import Lens
 from mp3d_jax.inference.lifting import Lifting
 from mp3d_jax.inference.result_warnings import warn_of_crowds, warn_of_frames, warn_of_lenses
 from mp3d_jax.inference.settings import Heights, Settings
-from mp3d_jax.inference.top_down import TopDown
+from mp3d_jax.inference.top_down import TopDownFinder
 from mp3d_jax.io.annotations.boxes import read_boxes
 from mp3d_jax.io.annotations.calibration import read_calibration
 from mp3d_jax.io.annotations.keypoint_files import read_keypoint_input
@@ -48,8 +49,6 @@ from mp3d_jax.weights.hg_rcnn import KIND as HG_RCNN
 from mp3d_jax.weights.mubynet import KIND as MUBYNET
 
 PathLike = str | os.PathLike[str]
-
-MIN_SCORE = 0.25
 
 
 def load(model: PathLike = "default", *, batch_size: int | None = None) -> "Estimator":
@@ -265,7 +264,7 @@ class Estimator:
         if (first := next(images, None)) is None:
             return
         images, find = itertools.chain([first], images), self.first_pass
-        if own and isinstance(find, TopDown):
+        if own and isinstance(find, TopDownFinder):
             found = find.in_boxes((image, own.waiting.popleft()) for image in images)
         else:
             found = find(images, min_score)

@@ -11,6 +11,7 @@ from jaxtyping import Array, UInt8
 
 from mp3d_jax.functional.duplicates import without_duplicates
 from mp3d_jax.functional.keypoints import KeypointStage
+from mp3d_jax.functional.lens import LensStage
 from mp3d_jax.geometry.images import Letterbox, Mipmap, Region, Size, mipmap, resample
 from mp3d_jax.geometry.people import People
 from mp3d_jax.inference.batching import bucket, chunks_alike, compiled, on_devices, padded
@@ -42,8 +43,11 @@ class Image(NamedTuple):
 class Finder:
     """Each task is a few images on one device, which waits for the host only between stages."""
 
-    def __init__(self, stage: KeypointStage, batch_size: int) -> None:
+    def __init__(
+        self, stage: KeypointStage, batch_size: int, lens: LensStage | None = None
+    ) -> None:
         self.skeleton, self.batch_size, self._stage = stage.skeleton, batch_size, stage
+        self._lens, self._read_lens = lens, lens and program(lens, "read")
 
     def __call__(self, images: Iterable[Pixels], min_score: float) -> Iterator[People]:
         """The people of each image, in order."""
@@ -57,6 +61,17 @@ class Finder:
     def find(self, images: Sequence[Image], min_score: float) -> list[People]:
         """The people of each image of one task."""
         raise NotImplementedError
+
+    def with_cameras(self, images: Sequence[Image], found: Sequence[People]) -> list[People]:
+        """With what each picture says of its camera, if the model reads that."""
+        if not (self._lens and self._read_lens):
+            return list(found)
+        canvases = self._canvases([(x, x.region) for x in images], self._lens)
+        batches = [(chunk, self._read_lens(*inputs)) for chunk, *inputs in canvases]
+        cameras = by_index(*zip(*batches, strict=True))
+        return [
+            people.replace(camera=camera) for people, camera in zip(found, cameras, strict=True)
+        ]
 
     def kept(self, candidates: Sequence[People], min_score: float) -> list[People]:
         """Each image's people, best first and each only once."""
@@ -89,26 +104,27 @@ class Finder:
         if task:
             yield task
 
-    def _program(self, method: str) -> Callable[..., Any]:
-        """A method of the stage, which takes its batch of pixels as a list."""
-
-        def run(stage: KeypointStage, pixels: list[Array], *inputs: Any) -> Any:
-            return getattr(stage, method)(jnp.stack(pixels), *inputs)
-
-        run.__name__ = method
-        return compiled(self._stage, run)
-
     def _canvases(
-        self, regions: Sequence[tuple[Image, Region]]
+        self, regions: Sequence[tuple[Image, Region]], stage: LensStage | None = None
     ) -> Iterator[tuple[list[int], list[Array], Letterbox]]:
         """Batches of regions on one canvas: their indices, their pixels, and where they lie."""
-        views = [self._stage.letterbox(region) for _, region in regions]
+        views = [(stage or self._stage).letterbox(region) for _, region in regions]
         for chunk in chunks_alike(views, lambda view: view[1], self.batch_size):
             pixels = {
                 i: regions[i][0].resample(views[i][0].T_image_canvas, views[i][1])
                 for i in set(chunk)
             }
             yield chunk, [pixels[i] for i in chunk], stacked([views[i][0] for i in chunk])
+
+
+def program(stage: KeypointStage | LensStage, method: str) -> Callable[..., Any]:
+    """A compiled method of a stage, which takes its batch of pixels as a list."""
+
+    def run(stage: KeypointStage | LensStage, pixels: list[Array], *inputs: Any) -> Any:
+        return getattr(stage, method)(jnp.stack(pixels), *inputs)
+
+    run.__name__ = method
+    return compiled(stage, run)
 
 
 def upload(pixels: Pixels) -> Image:

@@ -5,10 +5,11 @@ import jax
 from mp3d_jax.functional.bottom_up import BottomUp
 from mp3d_jax.functional.hg_rcnn import TwoStage
 from mp3d_jax.functional.keypoints import load_keypoint_stage
+from mp3d_jax.functional.lens import load_lens_stage
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.inference.finder import Finder
 from mp3d_jax.inference.one_pass import BottomUpFinder, TwoStageFinder
-from mp3d_jax.inference.top_down import TopDown
+from mp3d_jax.inference.top_down import TopDownFinder
 from mp3d_jax.runtime import compute_dtype
 from mp3d_jax.weights.folder import ModelFolder
 
@@ -17,14 +18,15 @@ _BYTES_PER_IMAGE = 2**32
 
 
 def load_finder(model: ModelFolder, lifted: Skeleton, batch_size: int | None = None) -> Finder:
-    batch_size = batch_size or _batch_size()
-    match load_keypoint_stage(model, lifted, compute_dtype()):
+    dtype = compute_dtype()
+    batch_size, lens = batch_size or _batch_size(), load_lens_stage(model, dtype)
+    match load_keypoint_stage(model, lifted, dtype):
         case BottomUp() as stage:
-            return BottomUpFinder(stage, batch_size)
+            return BottomUpFinder(stage, batch_size, lens)
         case TwoStage() as stage:
-            return TwoStageFinder(stage, batch_size)
+            return TwoStageFinder(stage, batch_size, lens)
         case stage:
-            return TopDown(stage, batch_size)
+            return TopDownFinder(stage, batch_size, lens)
 
 
 def _batch_size() -> int:

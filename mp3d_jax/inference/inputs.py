@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.boxes import Detections
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.inference.detections import Boxes
 from mp3d_jax.inference.lens import Lens, tagged_camera
 from mp3d_jax.inference.origins import Origin, from_saved
 from mp3d_jax.inference.rotation import rotated_boxes, rotated_camera, rotated_people, rotated_size
@@ -43,7 +43,7 @@ MOST_PEOPLE = 1000
 class OwnBoxes:
     file: UserBoxes
     min_score: float
-    waiting: collections.deque[Boxes] = dataclasses.field(default_factory=collections.deque)
+    waiting: collections.deque[Detections] = dataclasses.field(default_factory=collections.deque)
     """Those of the images that were read but not yet looked at."""
 
 
@@ -89,7 +89,9 @@ def usable_images(
                 size_px = rotated_size(origin.size_px, origin.rotate)
                 corners, scores, image_id = own.file.of(origin.source, origin.index, size_px)
                 corners = rotated_boxes(corners, size_px, origin.rotate)
-                boxes = Boxes(corners, scores).where(scores >= own.min_score)
+                boxes = Detections(corners, scores, scores >= own.min_score).take(
+                    scores >= own.min_score
+                )
                 check_crowd(origin.source, len(boxes.scores))
                 own.waiting.append(boxes)
                 origin = dataclasses.replace(origin, image_id=image_id)

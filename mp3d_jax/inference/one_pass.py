@@ -8,9 +8,10 @@ import numpy as np
 
 from mp3d_jax.functional.bottom_up import FEWEST_SLOTS, BottomUp
 from mp3d_jax.functional.hg_rcnn import TwoStage
+from mp3d_jax.functional.lens import LensStage
 from mp3d_jax.geometry.people import People
 from mp3d_jax.inference.batching import bucket, compiled
-from mp3d_jax.inference.finder import Finder, Image, by_index
+from mp3d_jax.inference.finder import Finder, Image, by_index, program
 
 _PROPOSALS_PER_PERSON = 5
 
@@ -18,16 +19,16 @@ _PROPOSALS_PER_PERSON = 5
 class TwoStageFinder(Finder):
     """Compiles the detector for at most five canvases, and the keypoint head once."""
 
-    def __init__(self, stage: TwoStage, batch_size: int) -> None:
-        super().__init__(stage, batch_size)
+    def __init__(self, stage: TwoStage, batch_size: int, lens: LensStage | None = None) -> None:
+        super().__init__(stage, batch_size, lens)
         self._proposals = stage.network.config.detector.proposals
         # A CPU pays for each padded box in full; an accelerator pays more for each call.
         self._chunk_size = min(2 if jax.default_backend() == "cpu" else 8, self._proposals)
-        self._detect, self._read = self._program("detect"), compiled(stage, "read")
+        self._detect, self._read = program(stage, "detect"), compiled(stage, "read")
         self._pool = jax.jit(stage.network.pool)
 
     def find(self, images: Sequence[Image], min_score: float) -> list[People]:
-        return self.kept(self._candidates(images, min_score), min_score)
+        return self.with_cameras(images, self.kept(self._candidates(images, min_score), min_score))
 
     def _candidates(self, images: Sequence[Image], min_score: float) -> list[People]:
         chunks, results = [], []
@@ -59,10 +60,10 @@ class TwoStageFinder(Finder):
 class BottomUpFinder(Finder):
     """Compiles the network for a wide and a tall canvas, and grouping for each size of crowd."""
 
-    def __init__(self, stage: BottomUp, batch_size: int) -> None:
-        super().__init__(stage, batch_size)
+    def __init__(self, stage: BottomUp, batch_size: int, lens: LensStage | None = None) -> None:
+        super().__init__(stage, batch_size, lens)
         self._most = stage.network.grouper.config.most_peaks
-        self.encode = self._program("encode")
+        self.encode = program(stage, "encode")
         self._group = compiled(stage, "group", static_argnames="slots")
 
     def find(self, images: Sequence[Image], min_score: float) -> list[People]:
@@ -83,4 +84,5 @@ class BottomUpFinder(Finder):
                 )
             chunks.append(chunk)
             results.append(people)
-        return self.kept([x.take(x.valid) for x in by_index(chunks, results)], min_score)
+        found = [people.take(people.valid) for people in by_index(chunks, results)]
+        return self.with_cameras(images, self.kept(found, min_score))

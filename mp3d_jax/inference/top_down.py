@@ -1,19 +1,20 @@
 """Scheduling the top-down stage: tiles where they help, and crops in chunks across images."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
 
-from mp3d_jax.functional import top_down
+from mp3d_jax.functional.lens import LensStage
 from mp3d_jax.functional.orientation import TURNS, quarter_turns, turned_box
+from mp3d_jax.functional.top_down import TopDown, best_score, better
 from mp3d_jax.geometry.boxes import Detections
 from mp3d_jax.geometry.images import Region, Size, stretched
 from mp3d_jax.geometry.people import People
 from mp3d_jax.inference.batching import chunks_alike, on_devices
-from mp3d_jax.inference.detections import Boxes
-from mp3d_jax.inference.finder import Finder, Image, Pixels, by_index, upload
+from mp3d_jax.inference.finder import Finder, Image, Pixels, by_index, program, upload
 from mp3d_jax.inference.tiles import Search
 
 _CROPS_PER_IMAGE = 2
@@ -25,20 +26,20 @@ _TRACE = 0.1
 _CLEARLY = 1.05
 
 
-class TopDown(Finder):
-    _stage: top_down.TopDown
+class TopDownFinder(Finder):
+    _stage: TopDown
 
-    def __init__(self, stage: top_down.TopDown, batch_size: int) -> None:
-        super().__init__(stage, batch_size)
-        self._detect, self._read = self._program("detect"), self._program("read")
+    def __init__(self, stage: TopDown, batch_size: int, lens: LensStage | None = None) -> None:
+        super().__init__(stage, batch_size, lens)
+        self._detect, self._read = program(stage, "detect"), program(stage, "read")
         self._chunk_size = _CROPS_PER_IMAGE * batch_size if batch_size > 1 else 1
 
-    def in_boxes(self, images: Iterable[tuple[Pixels, Boxes]]) -> Iterator[People]:
+    def in_boxes(self, images: Iterable[tuple[Pixels, Detections]]) -> Iterator[People]:
         """One person for each of the user's own boxes, in their order."""
 
-        def work(task: list[tuple[Pixels, Boxes]]) -> list[People]:
-            boxes = [Detections(*own, np.ones(len(own.scores), bool)) for _, own in task]
-            return self.read([upload(pixels) for pixels, _ in task], boxes)
+        def work(task: list[tuple[Pixels, Detections]]) -> list[People]:
+            images = [upload(pixels) for pixels, _ in task]
+            return self.with_cameras(images, self.read(images, [boxes for _, boxes in task]))
 
         for found in on_devices(work, self._tasks(images, lambda item: item[0].nbytes)):
             yield from found
@@ -62,7 +63,7 @@ class TopDown(Finder):
         turns = quarter_turns(everyone, self.skeleton)
         if turns.any():
             again = joined._replace(valid=turns > 0)
-            everyone = top_down.better(self.read_turned(owners, again, turns), everyone)
+            everyone = better(self.read_turned(owners, again, turns), everyone)
         return [
             everyone.take(slice(end - n, end))
             for n, end in zip(counts, np.cumsum(counts), strict=True)
@@ -108,7 +109,7 @@ class TopDown(Finder):
         boxes = [own.take(self._stage.worth_a_crop(own, min_score)) for own in candidates]
         pairs = zip(self.read(images, boxes), overflows, strict=True)
         people = [own.replace(overflow=np.array(overflow)) for own, overflow in pairs]
-        return self.kept(people, min_score), candidates
+        return self.with_cameras(images, self.kept(people, min_score)), candidates
 
     def _image_turns(self, image: Image, people: People) -> int:
         if not len(people):
@@ -118,7 +119,7 @@ class TopDown(Finder):
             return int(1 + votes[1:].argmax())
         # Someone upside down often passes for a poor likeness of someone upright.
         box = Detections(people.box[:1], np.ones(1, "f4"), people.valid[:1])
-        if people.score[0] > _DOUBTFUL * top_down.best_score(box)[0]:
+        if people.score[0] > _DOUBTFUL * best_score(box)[0]:
             return 0
         return 2 * int(
             self.read_turned([image], box, np.array([2])).score[0] > _CLEARLY * people.score[0]
@@ -141,6 +142,10 @@ def _turned_back(people: People, turns: int, region: Region) -> People:
     """From the image that was turned upright to the image as it is."""
     R = TURNS[turns]
     offset_px = (R.sum(axis=1) < 0) * (np.array(region[2:], "f4") - 1)
+    if camera := people.camera:
+        size_px, up = np.array(region[2:], "f4"), np.asarray(camera.up)
+        known = {"size_px": size_px, "centre_px": (size_px - 1) / 2, "up": np.r_[R @ up[:2], up[2]]}
+        people = people.replace(camera=dataclasses.replace(camera, **known))
     return people.replace(
         box=turned_box(people.box, R) + np.tile(offset_px, 2),
         joints_image=people.joints_image @ R.T + offset_px,

@@ -46,6 +46,7 @@ ARCHITECTURES = {
     "roi_head": _loaded_by("keypoints", "hg_rcnn:load_hg_rcnn"),
     "limb_grouping": _loaded_by("detector", "mubynet:load_mubynet"),
     "deep_volume": _loaded_by("keypoints", "mubynet:load_mubynet"),
+    "lens_network": _loaded_by("lens", "lens:load_lens_network"),
     "lifter": _plain("lifter", "lifter", "Lifter"),
     "box_lifter": _plain("lifter", "box_lifter", "BoxLifter"),
     "camera_network": _plain("camera", "camera.from_joints", "CameraNetwork"),

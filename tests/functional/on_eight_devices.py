@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from mp3d_jax.inference.finder import upload
-from mp3d_jax.inference.top_down import TopDown
+from mp3d_jax.inference.top_down import TopDownFinder
 from tests.fixtures.tiny import smooth_images, tiny_model, tiny_top_down
 
 model, images = tiny_model(), smooth_images(16).astype(np.uint8)
@@ -22,7 +22,7 @@ for start in 0, 14:
         np.asarray(people.joints_camera)[start : start + 2], alone.joints_camera, atol=1e-3
     )
 
-find, shares = TopDown(tiny_top_down(), batch_size=1), collections.Counter()
+find, shares = TopDownFinder(tiny_top_down(), batch_size=1), collections.Counter()
 detect = find._detect
 
 

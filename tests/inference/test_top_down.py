@@ -2,7 +2,7 @@ import numpy as np
 
 from mp3d_jax.geometry.boxes import Detections
 from mp3d_jax.inference.finder import upload
-from mp3d_jax.inference.top_down import TopDown
+from mp3d_jax.inference.top_down import TopDownFinder
 from tests.fixtures.tiny import tiny_top_down
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (90, 120, 3), np.uint8)
@@ -10,7 +10,7 @@ CORNERS = np.array([[5.0, 5, 45, 85], [60, 10, 70, 30], [70, 20, 110, 80], [50, 
 
 
 def test_crops_of_two_sizes_come_back_to_their_own_people():
-    find, image = TopDown(tiny_top_down(), batch_size=2), upload(PIXELS)
+    find, image = TopDownFinder(tiny_top_down(), batch_size=2), upload(PIXELS)
     boxes = Detections(CORNERS, np.ones(4), np.ones(4, bool))
     alone = np.concatenate(
         [find.read([image], [boxes.take([i])])[0].joints_image for i in range(4)]
