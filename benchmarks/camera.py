@@ -31,7 +31,7 @@ from mp3d_jax.runtime import compute_dtype, enable_compilation_cache, keep_freed
 from mp3d_jax.weights.folder import read_folder
 from mp3d_jax.weights.lens import load_lens_network
 
-ZOOMS = 1, 1.4, 2
+ZOOMS = 1.0, 1.4, 2.0
 MUPOTS_WIDTHS_PX = {"TS1": 2048, "TS10": 1920, "TS12": 1920}
 NINETY_PERCENT, NINETY_PERCENT_2D = 1.645, 2.146
 PARTS = "prior", "lines", "appearance", "both"

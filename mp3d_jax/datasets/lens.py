@@ -66,14 +66,14 @@ def _read_image(path: Path, least_px: int) -> Image.Image:
         return ImageOps.exif_transpose(image).convert("RGB")
 
 
-def fitted_size(width: float, height: float) -> tuple[int, int]:
-    scale = min(CANVAS_PX[0] / max(width, height), CANVAS_PX[1] / min(width, height))
-    return round(width * scale), round(height * scale)
+def _fitted_size(aspect: float) -> tuple[int, int]:
+    height = min(CANVAS_PX[0] / max(aspect, 1), CANVAS_PX[1] / min(aspect, 1))
+    return round(aspect * height), round(height)
 
 
 def on_canvas(image: Image.Image) -> tuple[UInt8[np.ndarray, "height width 3"], np.ndarray]:
     """The image as the detector gets it, and the height and width that it fills."""
-    width, height = fitted_size(*image.size)
+    width, height = _fitted_size(image.width / image.height)
     canvas = np.zeros((*(CANVAS_PX[::-1] if width >= height else CANVAS_PX), 3), np.uint8)
     canvas[:height, :width] = image.resize((width, height), Image.Resampling.BILINEAR)
     return canvas, np.array([height, width], np.int32)
@@ -89,7 +89,7 @@ def zoomed(view: View, zoom: float, aspect: float | None = None, turn: float = 0
     if turn:
         image = image.rotate(-math.degrees(turn), Image.Resampling.BICUBIC)
     box = (*(full - size) / 2, *(full + size) / 2)
-    image = image.resize(fitted_size(*size), Image.Resampling.BILINEAR, box)
+    image = image.resize(_fitted_size(size[0] / size[1]), Image.Resampling.BILINEAR, box)
     log_focal = view.log_focal + math.log(full.max() / size.max())
     return View(image, log_focal, view.pitch, view.roll + turn)
 
@@ -116,7 +116,7 @@ def random_view(panorama: Pyramid, rng: np.random.Generator) -> View:
     log_focal = float(np.clip(rng.normal(-0.2, 0.4), -1.0, 0.9))
     pitch = rng.uniform(10, 55) if rng.random() < 0.2 else rng.normal(3, 11)
     roll = rng.normal(0, 14 if rng.random() < 0.2 else 3)
-    size = fitted_size(rng.choice(_ASPECTS), 1)
+    size = _fitted_size(rng.choice(_ASPECTS))
     view = cut_view(panorama, size, log_focal, *np.radians([rng.uniform(0, 360), pitch, roll]))
     return mirrored(view) if rng.random() < 0.5 else view
 

@@ -1,6 +1,5 @@
 """configs/lens.py, shrunk, through training and export, and the loaded network's contract."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,20 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import safetensors.numpy
 from flax import nnx
 from PIL import Image
 
+from mp3d_jax.models.backbones.dinov2 import Dinov2Config
 from mp3d_jax.models.camera.from_pixels import LensNetwork, LensNetworkConfig
 from mp3d_jax.training import lens_task
 from mp3d_jax.training.command import load_recipe
 from mp3d_jax.training.lens_task import Source
 from mp3d_jax.training.loop import train
 from mp3d_jax.weights.folder import read_folder
-from mp3d_jax.weights.hub import Trunk
+from mp3d_jax.weights.hub import pin
 from mp3d_jax.weights.lens import load_lens_network
 from tests.fixtures import rooms
-from tests.training.shrunk import _DINOV2, _dinov2_checkpoint
+from tests.training.shrunk import write_dinov2
 
 SIZE_HW = np.array([[90, 128], [96, 110]])
 
@@ -29,7 +28,7 @@ SIZE_HW = np.array([[90, 128], [96, 110]])
 @pytest.fixture(scope="module")
 def recipe(tmp_path_factory):
     root = tmp_path_factory.mktemp("data")
-    for folder in ("lens/a/b", "loose", "dinov2"):
+    for folder in ("lens/a/b", "loose"):
         (root / folder).mkdir(parents=True)
     (root / "lens/panoramas.tsv").write_text(
         "split\trepository\tpath\twidth\theight\ntrain\ta/b\troom.png\t512\t256\n"
@@ -38,20 +37,18 @@ def recipe(tmp_path_factory):
     Image.fromarray(rooms.panorama(512)).save(root / "lens/a/b/room.png")
     Image.fromarray(rooms.photo(320, 224, 200, 40, 15, 0)[0]).save(root / "loose/room.png")
     Image.new("RGB", (320, 224), "grey").save(root / "loose/blank.png")
-    weights = safetensors.numpy.save(_dinov2_checkpoint())
-    (root / "dinov2/model.safetensors").write_bytes(weights)
+    write_dinov2(root / "dinov2", 8, 1)
 
     shipped = load_recipe(Path(__file__).parents[2] / "configs/lens.py")
-    backbone = replace(_DINOV2, adapted_blocks=0, rank=0)
+    backbone = Dinov2Config(width=8, depth=1, heads=1, position_grid=2)
     task = replace(
         shipped.task,
         sources=(Source("panoramas", "a/b", 2, "ours"), Source("unlabelled", "loose", 1, "ours")),
         network=LensNetworkConfig(backbone, (0,), (4, 2), 320, 128, heads=2, width=4),
-        backbone=Trunk("dinov2", hashlib.sha256(weights).hexdigest()),
+        backbone=pin(str(root / "dinov2")),
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MP3D_DTYPE", "float32")
-        patch.setenv("MP3D_TRUNKS", str(root))
         patch.setattr(lens_task, "_VALIDATION_ROWS", 8)
         patch.setattr(lens_task.lens, "_ASPECTS", (1.5,))
         jax.config.update("jax_disable_most_optimizations", True)

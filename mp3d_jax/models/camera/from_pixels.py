@@ -78,7 +78,7 @@ class LensFeatures(nnx.Module):
         shape = np.array(patches) * self.config.backbone.patch_px
         step = (size / shape).min(-1)
         down, along = (
-            _resampling(shape[i], pixels.shape[1 + i], size[:, i], step) for i in range(2)
+            _resampling(int(shape[i]), pixels.shape[1 + i], size[:, i], step) for i in range(2)
         )
         rows = jnp.einsum("bih,bhwc->biwc", down, pixels)
         thumbnail = jnp.einsum("bjw,biwc->bijc", along, rows)

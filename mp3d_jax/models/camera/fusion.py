@@ -26,7 +26,7 @@ class Belief(NamedTuple):
     mean: Float[ArrayLike, "*batch 3"]
     sd: Float[ArrayLike, "*batch 3"]
 
-    def log_density(self, value: ArrayLike, freedom: float = 4) -> Float[Array, "*batch 3"]:
+    def log_density(self, value: ArrayLike, freedom: int = 4) -> Float[Array, "*batch 3"]:
         """Of Student's t on each axis, less a constant. Some pictures deceive."""
         squared = ((value - self.mean) / self.sd) ** 2
         return -(freedom + 1) / 2 * jnp.log1p(squared / (freedom - 2)) - jnp.log(self.sd)
