@@ -6,7 +6,6 @@ A crowd is a grid of standing people who are cut from COCO's photos, each with t
 """
 
 import collections
-import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,13 +16,14 @@ from PIL import Image
 from scipy.optimize import linear_sum_assignment
 
 from mp3d_jax.datasets.coco import read_labels
-from mp3d_jax.inference.detections import TooFewBoxes
-from mp3d_jax.inference.estimator import MIN_SCORE
-from mp3d_jax.inference.person_boxes import BoxFinder
-from mp3d_jax.inference.tiles import iou
+from mp3d_jax.functional.duplicates import MIN_SCORE
+from mp3d_jax.functional.top_down import TopDown
+from mp3d_jax.geometry.boxes import pairwise_iou
+from mp3d_jax.inference.finder import upload
+from mp3d_jax.inference.top_down import TopDownFinder
 from mp3d_jax.runtime import compute_dtype
 from mp3d_jax.weights.folder import read_folder
-from mp3d_jax.weights.parts import load_detector
+from mp3d_jax.weights.parts import load_crop_network, load_detector
 
 COPIED = 9
 """In COCO's order: a woman in a plain dress, who faces the camera."""
@@ -72,7 +72,7 @@ def grid(cells: Sequence[Cell], size_px: tuple[int, int]) -> tuple[Image.Image, 
 
 
 def hits(true_xyxy_px: np.ndarray, found_xyxy_px: np.ndarray) -> int:
-    close = iou(true_xyxy_px, found_xyxy_px) > 0.5
+    close = pairwise_iou(true_xyxy_px, found_xyxy_px) > 0.5
     return int(close[linear_sum_assignment(close, maximize=True)].sum())
 
 
@@ -83,9 +83,11 @@ def main(
     counts: tuple[int, ...] = (20, 30, 40, 60, 100, 200),
     size_px: tuple[int, int] = (3840, 2160),
 ) -> None:
-    detector, config = load_detector(read_folder("default"), compute_dtype())
-    once = BoxFinder(detector, dataclasses.replace(config, closer_look="never"), 1)
-    find = BoxFinder(detector, config, 1)
+    model = read_folder("default")
+    stage = TopDown(
+        *load_detector(model, compute_dtype()), load_crop_network(model, compute_dtype())
+    )
+    finder = TopDownFinder(stage, batch_size=1)
     people = list(standing_people(photos, labels))
     print(f"{len(people)} different people")
     print("| Crowd | People | One look finds | Default finds | Other boxes | Warns |")
@@ -93,9 +95,16 @@ def main(
         different = [people[i % len(people)] for i in range(count)]
         for name, cells in ("Copies", [people[COPIED]] * count), ("Different", different):
             image, truth = grid(cells, size_px)
-            [first], [found] = once([image], MIN_SCORE), find([image], MIN_SCORE)
-            before, after = hits(truth, first.xyxy_px), hits(truth, found.xyxy_px)
-            others, warns = len(found.scores) - after, isinstance(found, TooFewBoxes)
+            image = upload(np.asarray(image))
+            [first], [(found, warns)] = (
+                finder.look_at(image, [image.region]),
+                finder.search([image]),
+            )
+            first, found = (
+                x.boxes_xyxy_px[stage.worth_a_crop(x, MIN_SCORE)] for x in (first, found)
+            )
+            before, after = hits(truth, first), hits(truth, found)
+            others = len(found) - after
             print(f"| {name} | {count} | {before} | {after} | {others} | {warns} |")
 
 

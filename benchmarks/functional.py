@@ -43,10 +43,8 @@ def agreement(paths: list[Path], every: int, sizes: int, name: str) -> None:
     images = [np.asarray(Image.open(path).convert("RGB")) for path in chosen]
     model, estimator = functional.load(name, max_people=32), mp3d_jax.load(name)
     finder, tiled = estimator.first_pass, set()
-    look_at = finder._look_at
-    finder._look_at = lambda image, tiles: (
-        tiled.add(image.pixels.tobytes()) or look_at(image, tiles)
-    )
+    look_at = finder.look_at
+    finder.look_at = lambda image, tiles: tiled.add(image.pixels.tobytes()) or look_at(image, tiles)
     frames, pelvis = estimator.predict(images).frames, model.joints.index("pelvis")
     agree, seconds = [], []
     for image, frame in zip(images, frames, strict=True):

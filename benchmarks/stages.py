@@ -19,10 +19,10 @@ from PIL import Image
 import mp3d_jax
 from mp3d_jax.datasets.mupots import SEQUENCES, read_sequence
 from mp3d_jax.evaluation import benchmarks, evaluate, from_poses
-from mp3d_jax.geometry.boxes import pairwise_iou
-from mp3d_jax.inference.detections import Boxes
-from mp3d_jax.inference.person_boxes import BoxFinder
-from mp3d_jax.inference.top_down import TopDown
+from mp3d_jax.functional.top_down import TopDown
+from mp3d_jax.geometry.boxes import Detections, pairwise_iou
+from mp3d_jax.inference.finder import upload
+from mp3d_jax.inference.top_down import TopDownFinder
 from mp3d_jax.io.annotations.keypoints import KeypointImage
 from mp3d_jax.placement import place
 from mp3d_jax.runtime import compute_dtype, keep_freed_memory
@@ -33,15 +33,6 @@ Photo = tuple[Image.Image, np.ndarray]
 """With the boxes of the people who have keypoints."""
 _CELL_PX = np.array([640, 480])
 _MOSAICS = 8
-
-
-class TrueBoxes(BoxFinder):
-    def __init__(self, photos: Sequence[Photo]) -> None:
-        self.batch_size, self._boxes = 1, (boxes for _, boxes in photos)
-
-    def __call__(self, images: Sequence[Image.Image], min_score: float) -> list[Boxes]:
-        boxes = next(self._boxes)
-        return [Boxes(boxes, np.ones(len(boxes)))]
 
 
 def main(annotations: Path, images: Path, mupots: Path, /, model: str = "default") -> None:
@@ -57,11 +48,14 @@ def main(annotations: Path, images: Path, mupots: Path, /, model: str = "default
         for name, image in zip(names, labels["images"], strict=True)
     ]
 
-    joints = TopDown(TrueBoxes(photos), load_crop_network(folder, compute_dtype()))
-    found = joints((np.asarray(image) for image, _ in photos), min_score=0.0)
-    people = (each.renamed(joints.skeleton, estimator.skeleton) for each in found)
+    finder = estimator.first_pass
+    found = finder.in_boxes(
+        (np.asarray(image), Detections(true, np.ones(len(true)), np.ones(len(true), bool)))
+        for image, true in photos
+    )
+    people = (each.renamed(finder.skeleton, estimator.skeleton) for each in found)
     flat = [
-        KeypointImage(name, *image.size, p.xy_px, p.confidence, p.scores, p.boxes_xyxy_px)
+        KeypointImage(name, *image.size, p.joints_image, p.confidence, p.score, p.box)
         for name, (image, _), p in zip(names, photos, people, strict=True)
     ]
     with tempfile.TemporaryDirectory() as out:
@@ -70,18 +64,22 @@ def main(annotations: Path, images: Path, mupots: Path, /, model: str = "default
     print(f"Keypoint AP from true boxes: {report.as_json()['ap']:.1f}")
 
     detector, config = load_detector(folder, compute_dtype())
-    some = photos[: 9 * _MOSAICS]
-    print(f"Boxes found in {len(some)} photos: {recall(BoxFinder(detector, config, 1), some):.0%}")
-    for look in ("never", "hinted", "always"):
-        finder = BoxFinder(detector, dataclasses.replace(config, closer_look=look), 1)
-        print(f"  in 3×3 mosaics, closer look {look}: {recall(finder, list(mosaics(some))):.0%}")
+    keypoints, some = load_crop_network(folder, compute_dtype()), photos[: 9 * _MOSAICS]
+    stages = {
+        look: TopDown(detector, dataclasses.replace(config, closer_look=look), keypoints)
+        for look in ("never", "hinted", "always")
+    }
+    print(f"Boxes found in {len(some)} photos: {recall(stages['hinted'], some):.0%}")
+    for look, stage in stages.items():
+        print(f"  in 3×3 mosaics, closer look {look}: {recall(stage, list(mosaics(some))):.0%}")
     print(f"PCK_abs of true poses at MuPoTS's universal size, placed: {placed_truth(mupots):.1f}")
 
 
-def recall(find: BoxFinder, photos: Sequence[Photo]) -> float:
-    hits = []
+def recall(stage: TopDown, photos: Sequence[Photo]) -> float:
+    hits, finder = [], TopDownFinder(stage, batch_size=1)
     for image, true in photos:
-        found = find([image], 0.0)[0].xyxy_px
+        [(boxes, _)] = finder.search([upload(np.asarray(image))])
+        found = boxes.boxes_xyxy_px[stage.worth_a_crop(boxes, 0.0)]
         hits += list(np.asarray(pairwise_iou(true, found)).max(axis=-1, initial=0) > 0.5)
     return float(np.mean(hits))
 

@@ -18,16 +18,14 @@ import torch
 import torchvision
 import transformers
 import tyro
-from PIL import Image
 
 import mp3d_jax
-from mp3d_jax.inference.estimator import MIN_SCORE
-from mp3d_jax.inference.person_boxes import BoxFinder, fitted_size
+from mp3d_jax.functional.duplicates import MIN_SCORE
+from mp3d_jax.functional.keypoints import load_keypoint_stage
+from mp3d_jax.inference.finder import upload
 from mp3d_jax.io.media.reading import read_media
-from mp3d_jax.models.keypoints.crop_network import CropNetworkConfig
 from mp3d_jax.runtime import compute_dtype, keep_freed_memory
-from mp3d_jax.weights.folder import parse_config, read_folder
-from mp3d_jax.weights.parts import load_detector
+from mp3d_jax.weights.folder import read_folder
 
 Run = Callable[[slice], object]
 _BLOCK = 10
@@ -38,16 +36,14 @@ def main(folder: Path, /, photos: int = 60, model: str = "default") -> None:
     keep_freed_memory()  # For the peers too.
     paths = sorted(folder.glob("*.jpg"))
     images = [p.pixels for p in read_media(paths[:: max(len(paths) // photos, 1)][:photos])]
-    parts = read_folder(model)
-    detector, config = load_detector(parts, compute_dtype())
-    find_boxes = BoxFinder(detector, config, batch_size=1)
-    boxes = [find_boxes([Image.fromarray(image)], MIN_SCORE)[0].xyxy_px for image in images]
-    people = list(map(len, boxes))
-    sizes = [fitted_size(image.shape[1::-1], config) for image in images]
-    cropping = parse_config(CropNetworkConfig, parts.parts["keypoints"].config)
-    crop_sizes = [list(map(cropping.crop_size_for, corners)) for corners in boxes]
-
     estimator = mp3d_jax.load(model)
+    stage = load_keypoint_stage(read_folder(model), estimator.skeleton, compute_dtype())
+    found = [estimator.first_pass.search([upload(image)])[0][0] for image in images]
+    boxes = [own.take(stage.worth_a_crop(own, MIN_SCORE)) for own in found]
+    people = [len(own.scores) for own in boxes]
+    sizes = [stage.letterbox((0, 0, *x.shape[1::-1]))[0].size_hw[::-1].tolist() for x in images]
+    crops = (stage.crops(own, np.zeros(2, int), np.zeros(len(own.scores), int)) for own in boxes)
+    crop_sizes = [list(map(stage.crop_size, own.small.tolist())) for own in crops]
     runs: dict[str, Run] = {f"mp3d_jax, {compute_dtype()}": lambda s: estimator.predict(images[s])}
     for dtype in (torch.float32, torch.bfloat16):
         name = str(dtype).removeprefix("torch.")

@@ -1,5 +1,6 @@
 """The stages composed: pixels → boxes → crops → 2D joints → (lift ⇄ place) → people."""
 
+import dataclasses
 import functools
 import math
 import os
@@ -16,9 +17,10 @@ from jaxtyping import Array, ArrayLike
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.functional.duplicates import MIN_SCORE, without_duplicates
 from mp3d_jax.functional.keypoints import KeypointStage, load_keypoint_stage
+from mp3d_jax.functional.lens import LensStage, load_lens_stage
 from mp3d_jax.functional.placing import Placer, load_placer
 from mp3d_jax.geometry.cameras import ASSUMED_FOV_DEG, Camera, focal_from_fov, image_centre
-from mp3d_jax.geometry.images import mipmap, resample
+from mp3d_jax.geometry.images import Letterbox, mipmap, resample
 from mp3d_jax.geometry.people import People
 from mp3d_jax.placement.api import PRIOR_LOG_FOCAL_SD
 from mp3d_jax.placement.arguments import ArgumentError
@@ -27,7 +29,7 @@ from mp3d_jax.runtime import compute_dtype, enable_compilation_cache
 from mp3d_jax.weights.folder import read_folder
 
 Params = dict[str, dict[str, Array]]
-_CONTAINERS = "stage", "network", "placer"
+_CONTAINERS = "stage", "network", "camera", "placer"
 
 
 def load(
@@ -50,18 +52,24 @@ def load(
     enable_compilation_cache(small_programs=False)
     folder = read_folder(model)
     placer = load_placer(folder)
-    stage = load_keypoint_stage(folder, placer.inputs, jnp.dtype(dtype or compute_dtype()))
-    return Model(stage, placer, int(max_people), min_score)
+    dtype = jnp.dtype(dtype or compute_dtype())
+    stage = load_keypoint_stage(folder, placer.inputs, dtype)
+    return Model(stage, load_lens_stage(folder, dtype), placer, int(max_people), min_score)
 
 
 class Model:
     """Get one from `load`."""
 
     def __init__(
-        self, stage: KeypointStage, placer: Placer, max_people: int, min_score: float
+        self,
+        stage: KeypointStage,
+        lens: LensStage | None,
+        placer: Placer,
+        max_people: int,
+        min_score: float,
     ) -> None:
         self.joints, self.max_people, self.min_score = placer.skeleton.joints, max_people, min_score
-        self._graph, state = nnx.split(nnx.Dict(stage=stage, placer=placer))
+        self._graph, state = nnx.split(nnx.Dict(stage=stage, camera=lens, placer=placer))
         self._structure, self._names = jax.tree.structure(state), []
         self.params: Params = {}
         """Every weight, as `params[network][name]`. Backbones have their LoRA merged in."""
@@ -128,32 +136,32 @@ class Model:
         )
         leaves = [jnp.asarray(params[network][name]) for network, name in self._names]
         networks = nnx.merge(self._graph, jax.tree.unflatten(self._structure, leaves))
-        people = self._find(networks.stage, images).renamed(
-            networks.stage.skeleton, networks.placer.inputs
-        )
-        width, height = images.shape[2], images.shape[1]
-
-        def place(people: People, focal: Array | None, heights: Array | None) -> People:
-            prior = focal_from_fov(ASSUMED_FOV_DEG, width, height) if focal is None else focal
-            camera = Camera(
-                jnp.full(2, prior, jnp.float32),
-                jnp.array(image_centre(width, height)),
-                size_px=jnp.array([width, height], jnp.float32),
-                log_focal_sd=jnp.float32(PRIOR_LOG_FOCAL_SD) if focal is None else None,
-            )
-            return networks.placer(people, camera, heights=heights, terms=terms)
-
-        people = jax.vmap(place)(people, focal, heights)
-        return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), people)
-
-    def _find(self, stage: KeypointStage, images: Array) -> People:
-        count, height, width, _ = images.shape
+        stage, (_, height, width, _) = networks.stage, images.shape
         images = images if images.dtype == jnp.uint8 else images.astype(jnp.float32)
         mipmaps = jax.vmap(mipmap, (0, None))(images, jnp.array([width, height]))
-        view, canvas_px = stage.letterbox((0, 0, width, height))
-        canvases = jax.vmap(resample, (0, None, None))(mipmaps, view.T_image_canvas, canvas_px)
-        views = jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape)), view)
-        people = stage(mipmaps, canvases, views, self.max_people, self.min_score)
+
+        def canvases(reader: KeypointStage | LensStage) -> tuple[Array, Letterbox]:
+            view, canvas_px = reader.letterbox((0, 0, width, height))
+            pixels = jax.vmap(resample, (0, None, None))(mipmaps, view.T_image_canvas, canvas_px)
+            return pixels, jax.tree.map(
+                lambda x: jnp.broadcast_to(x, (len(images), *x.shape)), view
+            )
+
+        def place(people: People, seen: Camera | None, focal: Any, heights: Any) -> People:
+            camera = seen or _assumed_camera(width, height)
+            if focal is not None:
+                camera = dataclasses.replace(camera, focal_px=jnp.full(2, focal), log_focal_sd=None)
+            return networks.placer(people, camera, heights=heights, terms=terms)
+
+        people = self._kept(
+            stage(mipmaps, *canvases(stage), self.max_people, self.min_score), stage
+        )
+        people = people.renamed(stage.skeleton, networks.placer.inputs)
+        seen = networks.camera and networks.camera.read(*canvases(networks.camera))
+        people = jax.vmap(place)(people, seen, focal, heights)
+        return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), people)
+
+    def _kept(self, people: People, stage: KeypointStage) -> People:
         keep = functools.partial(
             without_duplicates, min_score=self.min_score, skeleton=stage.skeleton
         )
@@ -161,6 +169,15 @@ class Model:
         people = people.replace(overflow=people.overflow | people.valid[:, slots:].any(axis=-1))
         spare = (0, 0), (0, max(slots - len(people), 0))
         return people.map(lambda x: jnp.pad(x[:, :slots], spare + ((0, 0),) * (x.ndim - 2)))
+
+
+def _assumed_camera(width: int, height: int) -> Camera:
+    return Camera(
+        jnp.full(2, focal_from_fov(ASSUMED_FOV_DEG, width, height)),
+        jnp.array(image_centre(width, height)),
+        size_px=jnp.array([width, height], jnp.float32),
+        log_focal_sd=jnp.float32(PRIOR_LOG_FOCAL_SD),
+    )
 
 
 def _broadcast(name: str, value: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:

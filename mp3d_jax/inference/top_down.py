@@ -48,7 +48,7 @@ class TopDownFinder(Finder):
         """The detector's candidates in each image, and whether its crowd may be larger."""
         results = []
         for image, whole in zip(images, self._look([(x, x.region) for x in images]), strict=True):
-            look = functools.partial(self._look_at, image)
+            look = functools.partial(self.look_at, image)
             search = Search(look, functools.partial(_thumbnail, image), self._stage.config)
             results.append(search(image.region, whole))
         return results
@@ -125,7 +125,7 @@ class TopDownFinder(Finder):
             self.read_turned([image], box, np.array([2])).score[0] > _CLEARLY * people.score[0]
         )
 
-    def _look_at(self, image: Image, regions: Sequence[Region]) -> list[Detections]:
+    def look_at(self, image: Image, regions: Sequence[Region]) -> list[Detections]:
         return self._look([(image, region) for region in regions])
 
     def _look(self, regions: Sequence[tuple[Image, Region]]) -> list[Detections]:

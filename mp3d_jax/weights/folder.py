@@ -22,11 +22,14 @@ FORMAT, VERSION = "mp3d-model", 1
 SHIPPED = Path(__file__).parent / "shipped"
 ANNY = "anny"
 """The shipped body, which is no model that finds people."""
-# The default's weights, with the settings that cost too much time to be the default.
-_ACCURATE: dict[str, dict[str, Any]] = {
-    "detector": {"canvas_px": [896, 640], "min_box_score": 0.4, "closer_look": "always"},
-    "keypoints": {"mirrored": True},
+_PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "accurate": {
+        "detector": {"canvas_px": [896, 640], "min_box_score": 0.4, "closer_look": "always"},
+        "keypoints": {"mirrored": True},
+    },
+    "fast": {"detector": {"canvas_px": [448, 320]}, "keypoints": {"crop_size_px": [140, 238]}},
 }
+"""The default's weights, with other settings of its parts."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,10 +53,10 @@ class ModelFolder:
 
 def read_folder(name_or_folder: str | os.PathLike[str]) -> ModelFolder:
     """A shipped model by name, or a folder that `train.py` exported."""
-    if name_or_folder == "accurate":
+    if isinstance(name_or_folder, str) and (preset := _PRESETS.get(name_or_folder)):
         default = read_folder("default")
         parts = {
-            name: dataclasses.replace(part, config=part.config | _ACCURATE.get(name, {}))
+            name: dataclasses.replace(part, config=part.config | preset.get(name, {}))
             for name, part in default.parts.items()
         }
         return ModelFolder(default.kind, parts)
@@ -62,7 +65,7 @@ def read_folder(name_or_folder: str | os.PathLike[str]) -> ModelFolder:
     if not (folder / "model.json").is_file():
         raise Mp3dError(
             f"{name_or_folder} is not a model. Give a folder with a model.json, "
-            f"or one of: {', '.join(sorted([*shipped, 'accurate']))}."
+            f"or one of: {', '.join(sorted([*shipped, *_PRESETS]))}."
         )
     return _read(folder)
 

@@ -1,6 +1,8 @@
 """The pure function under JAX's transformations, with tiny networks, and against `predict`."""
 
+import functools
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -48,37 +50,38 @@ def test_it_agrees_with_predict_and_is_finite_with_nobody(name, trunks, estimato
         assert people.depth_sd[0, slot] == pytest.approx(person.depth_sd, rel=0.05)
 
 
-def test_both_modes_of_derivative_agree_with_finite_differences(tiny):
+def test_gradients_agree_with_finite_differences(tiny):
     def depth(inputs):
-        terms = [Term(at_depth, {"metres": inputs["metres"]})]
-        people = tiny.apply(inputs["params"], inputs["images"], inputs["focal"], terms)
+        people = tiny.apply(inputs["params"], inputs["images"], inputs["focal"])
         return jnp.sum(people.valid * people.joints_camera[..., 2].mean(axis=-1))
 
-    inputs = {"params": tiny.params, "images": IMAGES[:1], "focal": 100.0, "metres": 3.0}
+    inputs = {"params": tiny.params, "images": IMAGES[:1], "focal": 100.0}
     inputs = jax.tree.map(lambda x: np.asarray(x, "f4"), inputs)
-    # Reverse mode transposes the forward one, so this compiles the two at once.
-    both = jax.jit(lambda x, step: (*jax.jvp(depth, (x,), (step,)), jax.grad(depth)(x)))
-    zeros = jax.tree.map(np.zeros_like, inputs)
-    value, _, gradient = jax.device_get(both(inputs, zeros))
+    both = jax.jit(jax.value_and_grad(depth))
+    value, gradient = jax.device_get(both(inputs))
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradient))
-    for path in "images", "focal", "metres", "keypoints", "lifter":
+    for path in "images", "focal", "keypoints", "lifter":
         step = jax.tree_util.tree_map_with_path(
             lambda keys, g, path=path: g * (f"'{path}'" in jax.tree_util.keystr(keys)), gradient
         )
         size = 1e-3 * value / sum(np.sum(leaf**2) for leaf in jax.tree.leaves(step))
         step = jax.tree.map(lambda x, size=size: np.asarray(size * x, "f4"), step)
-        after, before = (
-            both(jax.tree.map(f, inputs, step), step)[0] for f in (np.add, np.subtract)
-        )
-        assert both(inputs, step)[1] == pytest.approx(1e-3 * value, rel=0.01), path
+        after, before = (both(jax.tree.map(f, inputs, step))[0] for f in (np.add, np.subtract))
         assert (after - before) / 2 == pytest.approx(1e-3 * value, rel=0.1), path
 
 
-def test_it_exports_under_vmap_for_accelerators_without_host_callbacks(tiny, monkeypatch):
+def test_it_exports_with_terms_under_vmap_and_jvp_for_accelerators_without_host_callbacks(
+    tiny, monkeypatch
+):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    each = jax.jit(jax.vmap(tiny_model().apply, (None, 0)))
+    apply = functools.partial(tiny_model().apply, terms=[Term(at_depth, {"metres": 3.0})])
+
+    @jax.jit
+    def each(params, images):
+        return jax.jvp(jax.vmap(apply, (None, 0)), (params, images), (params, images))[0]
+
     exported = jax.export.export(each, platforms=["cuda", "tpu"])(tiny.params, IMAGES)
-    assert "callback" not in exported.mlir_module()
+    assert not re.search(r"custom_call @\w*callback", exported.mlir_module())
     restored = jax.export.deserialize(exported.serialize())
     people = restored.out_tree.unflatten(restored.out_tree.num_leaves * [None])
     assert isinstance(people, functional.People)

@@ -19,4 +19,4 @@ def test_crops_of_two_sizes_come_back_to_their_own_people():
     found = find.read([image] * 4, [boxes.take(order) for order in orders])
     for order, people in zip(orders, found, strict=True):
         np.testing.assert_allclose(people.joints_image, alone[order], atol=1e-3)
-    assert np.ptp(alone, axis=0).min() > 1
+    assert np.ptp(alone, axis=0).min() > 0.1

@@ -57,7 +57,7 @@ def test_a_later_version_asks_for_an_upgrade(folder):
 
 
 def test_an_unknown_name_lists_the_shipped_models():
-    with pytest.raises(Mp3dError, match="one of: accurate, default"):
+    with pytest.raises(Mp3dError, match="one of: accurate, default, fast"):
         read_folder("best")
 
 
