@@ -6,6 +6,7 @@ Every compiled program is replaced by a stand-in that gives its last answer agai
 is the ceiling on any accelerator. The figure is the processor time of all threads together.
 """
 
+import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -21,15 +22,20 @@ _jit = jax.jit
 _replaying: list[bool] = []
 
 
-def remembering_jit(function: Callable, **options: Any) -> Callable:
+def remembering_jit(function: Callable | None = None, **options: Any) -> Callable:
     """While replaying, it still hands its arguments to JAX, but to a program that does nothing."""
-    program, idle, answers = _jit(function, **options), _jit(lambda *_, **__: None, **options), {}
+    if function is None:
+        return functools.partial(remembering_jit, **options)
+    program, answers = _jit(function, **options), {}
+    if not getattr(function, "__module__", "").startswith("mp3d_jax"):
+        return program
+    idle = _jit(functools.wraps(function)(lambda *_, **__: None), **options)
 
     def call(*inputs: Any, **keywords: Any) -> Any:
-        small = jax.tree.leaves((inputs[1:], keywords))
-        if any(isinstance(x, jax.core.Tracer) for x in [*small, *jax.tree.leaves(inputs[:1])[:1]]):
+        leaves = jax.tree.leaves((inputs, keywords))
+        if not _replaying and any(isinstance(x, jax.core.Tracer) for x in leaves):
             return program(*inputs, **keywords)
-        key = tuple(x if isinstance(x, int) else getattr(x, "shape", None) for x in small)
+        key = tuple(x if isinstance(x, int) else getattr(x, "shape", None) for x in leaves[-40:])
         if not _replaying or key not in answers:
             answers[key] = program(*inputs, **keywords)
         idle(*inputs, **keywords)
@@ -38,32 +44,40 @@ def remembering_jit(function: Callable, **options: Any) -> Callable:
     return call
 
 
-def main(images: int = 512, batch_sizes: tuple[int, ...] = (1, 8)) -> None:
-    """The sample photo has two people."""
-    jax.jit = lambda f=None, **kw: (
-        remembering_jit(f, **kw)
-        if f and f.__module__.startswith("mp3d")
-        else _jit(f, **kw)
-        if f
-        else _jit(**kw)
-    )
+def main(images: int = 512, batch_sizes: tuple[int, ...] = (16, 1)) -> None:
+    """The sample photo has two people. A large accelerator gets batches of 16."""
+    jax.jit = remembering_jit
     import mp3d_jax
     from mp3d_jax.runtime import keep_freed_memory
 
     keep_freed_memory()
+    print("| Image | Batch | Pixels to 2D joints | Placing, and the scene | In all |")
     for batch_size in batch_sizes:
         estimator = mp3d_jax.load(batch_size=batch_size)
         for size in (640, 360), (1920, 1080):
             pixels = np.asarray(Image.open(_SAMPLE).resize(size))
             _replaying.clear()
-            list(estimator.first_pass([pixels] * batch_size, 0.25))
+            seconds(estimator, [pixels] * batch_size)
             _replaying.append(True)
-            began = time.process_time()
-            people = sum(map(len, estimator.first_pass([pixels] * images, 0.25)))
-            each_ms = 1000 * (time.process_time() - began) / images
+            seconds(estimator, [pixels] * images)
+            ms = 1000 * seconds(estimator, [pixels] * images) / images
             print(
-                f"{size[0]}x{size[1]}, batch {batch_size}, {people / images:g} people: {each_ms:.2f} ms"
+                f"| {size} | {batch_size} | {ms[0]:.2f} ms | {ms[1]:.2f} ms | {ms.sum():.2f} ms |"
             )
+
+
+def seconds(estimator: Any, images: list[np.ndarray]) -> np.ndarray:
+    from mp3d_jax.io.annotations.keypoints import KeypointImage
+
+    find, size = estimator.first_pass, images[0].shape[1::-1]
+    times = [time.process_time()]
+    found = [people.renamed(find.skeleton, estimator.skeleton) for people in find(images, 0.25)]
+    times.append(time.process_time())
+    estimator.lift(
+        [KeypointImage("", *size, p.joints_image, p.confidence, p.score, p.box) for p in found]
+    )
+    assert all(len(people) == 2 for people in found)
+    return np.diff([*times, time.process_time()])
 
 
 if __name__ == "__main__":

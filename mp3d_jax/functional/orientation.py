@@ -1,5 +1,7 @@
 """Which way up a person is, in quarter turns. The keypoint network reads upright people best."""
 
+import functools
+
 import numpy as np
 from jaxtyping import Float, Int
 
@@ -20,8 +22,7 @@ TURNS = np.array([np.linalg.matrix_power([[0, 1], [-1, 0]], i) for i in range(4)
 def quarter_turns(people: People, skeleton: Skeleton) -> Int[Values, "..."]:
     """Indices into `TURNS`, from the regression of the joints on their places along the body."""
     xp = namespace(people.joints_image)
-    parts = (name.removeprefix("left_").removeprefix("right_") for name in skeleton.joints)
-    place, trust = np.array([_BODY.get(part, (0, 0)) for part in parts], np.float32).T
+    place, trust = _body(skeleton)
     weight = people.confidence * trust
     middle = (weight * place).sum(-1, keepdims=True) / (weight.sum(-1, keepdims=True) + 1e-9)
     up = ((weight * (place - middle))[..., None] * people.joints_image).sum(-2)
@@ -29,6 +30,12 @@ def quarter_turns(people: People, skeleton: Skeleton) -> Int[Values, "..."]:
     # The added pixel keeps someone whose joints give no direction upright.
     sideways = abs(x) > 1 + xp.where(y < 0, -_STILL_UPRIGHT * y, y)
     return xp.where(sideways, 2 + xp.sign(x).astype(int), 2 * (y > 1))
+
+
+@functools.cache
+def _body(skeleton: Skeleton) -> Float[np.ndarray, "2 joint"]:
+    parts = (name.removeprefix("left_").removeprefix("right_") for name in skeleton.joints)
+    return np.array([_BODY.get(part, (0, 0)) for part in parts], np.float32).T
 
 
 def turned_box(

@@ -1,8 +1,7 @@
 """The people of an image or of a batch, from their 2D joints to their places in 3D."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import flax.struct
 import jax
@@ -69,13 +68,16 @@ class People:
         """The number of slots."""
         return self.score.shape[-1]
 
-    def replace(self, **fields: Any) -> "People":
-        return dataclasses.replace(self, **fields)
+    if TYPE_CHECKING:  # Flax adds it.
+
+        def replace(self, **fields: Any) -> "People": ...
 
     def map(self, function: Callable[[Any], Any]) -> "People":
         """With `function` applied to every array that has a person axis."""
-        own = jax.tree.map(function, self.replace(**dict.fromkeys(_OF_THE_IMAGE)))
-        return own.replace(**{name: getattr(self, name) for name in _OF_THE_IMAGE})
+        fields = vars(self).items()
+        return People(
+            **{k: x if x is None or k in _OF_THE_IMAGE else function(x) for k, x in fields}
+        )
 
     def take(self, people: Any) -> "People":
         """Some of one image's people, by their indices, a mask or a slice."""

@@ -76,7 +76,8 @@ class Search:
         return _merged(region, found, tiles, closer, self.config.min_box_score), any(too_full)
 
     def _scale(self, region: Region) -> float:
-        return float(np.min(self.config.canvas_px / np.sort(_size(region))[::-1]))
+        (long, short), sides = self.config.canvas_px, _size(region).tolist()
+        return min(long / max(sides), short / min(sides))
 
     def _for_shape(self, region: Region, found: Detections) -> list[Region]:
         size = _size(region)
@@ -92,8 +93,11 @@ class Search:
             return []
         small = longer_side(found.boxes_xyxy_px) * scale < _SMALL_ON_CANVAS_PX
         hints = found.boxes_xyxy_px[small & (found.scores > _HINT_SCORE)]
+        always = self.config.closer_look == "always"
+        if not (always or len(hints)):
+            return []
         tiles = _halves(region, np.full(2, _SMALL_ON_CANVAS_PX / scale))
-        if self.config.closer_look == "always":
+        if always:
             return tiles
         middles = [np.reshape(x, (-1, 2, 2)).mean(axis=1) for x in (hints, tiles)]
         nearest = np.linalg.norm(middles[0][:, None] - middles[1], axis=-1).argmin(axis=1)
@@ -130,6 +134,8 @@ def _size(region: Region) -> np.ndarray:
 
 
 def _is_full(found: Detections) -> bool:
+    if found.scores.sum() < min(_FULL.values()):
+        return False
     sides_px = longer_side(found.boxes_xyxy_px)
     return any(found.scores[sides_px >= px].sum() >= full for px, full in _FULL.items())
 
