@@ -135,7 +135,7 @@ class Model:
             lambda x: x.reshape(math.prod(batch), *x.shape[len(batch) :]), (images, focal, heights)
         )
         leaves = [jnp.asarray(params[network][name]) for network, name in self._names]
-        networks = nnx.merge(self._graph, jax.tree.unflatten(self._structure, leaves))
+        networks: Any = nnx.merge(self._graph, jax.tree.unflatten(self._structure, leaves))
         stage, (_, height, width, _) = networks.stage, images.shape
         images = images if images.dtype == jnp.uint8 else images.astype(jnp.float32)
         mipmaps = jax.vmap(mipmap, (0, None))(images, jnp.array([width, height]))
@@ -185,5 +185,5 @@ def _broadcast(name: str, value: ArrayLike | None, shape: tuple[int, ...]) -> Ar
         return None if value is None else jnp.broadcast_to(jnp.asarray(value, jnp.float32), shape)
     except ValueError as error:
         raise ArgumentError(
-            f"{name}: expected a shape that broadcasts to {shape}, received {np.shape(value)}"
+            f"{name}: expected a shape that broadcasts to {shape}, received {jnp.shape(value)}"
         ) from error
