@@ -43,7 +43,7 @@ from mp3d_jax.weights.lens import export_lens
 _SURE_SD = np.array([0.2, math.radians(3), math.radians(2)])
 """The lines label a photo where their posterior is this narrow."""
 _EXIF_SD = 0.05
-_VALIDATION_ROWS = 2048
+_VALIDATION_ROWS = 4096
 _KINDS = "panoramas", "photos", "unlabelled"
 
 
@@ -83,7 +83,7 @@ class LensTask(Task[LensHead]):
 
     def validation(self, data: Path) -> list[Batch]:
         views = _views(self, data)
-        rows = np.random.default_rng(0).choice(len(views["kind"]), _VALIDATION_ROWS)
+        rows = np.random.default_rng(0).permutation(len(views["kind"]))[:_VALIDATION_ROWS]
         return [{name: values[rows] for name, values in views.items()}]
 
     def loss(self, model: LensHead, batch: Batch, key: Array) -> tuple[Float[Array, ""], Metrics]:
@@ -108,12 +108,14 @@ class LensTask(Task[LensHead]):
 
         # Scaled by the width, or the heads would spend themselves on the views they know best.
         emphasis = jnp.sqrt(jax.lax.stop_gradient(beliefs.sd) / PRIOR.sd)
+        # A held-out panorama is much like the rest, so it says less of new scenes than a photo.
+        share = jnp.where(batch["kind"] == _KINDS.index("panoramas"), 0.5, 1.0)[:, None]
         terms = {
             "heads": -jnp.mean(emphasis * beliefs.log_density(truth) * (trains[..., None] & known)),
             "field": jnp.mean(field_error * (trains & known.all(-1))),
-            "calibration": -jnp.mean(held_out.log_density(truth, freedom=8) * known),
-            "mixture": -jnp.mean(joint) / 3,
-            "fused": -jnp.mean(fused.log_density(truth, freedom=8) * exact),
+            "calibration": -jnp.mean(held_out.log_density(truth, freedom=8) * known * share),
+            "mixture": -jnp.mean(joint[:, None] * share) / 3,
+            "fused": -jnp.mean(fused.log_density(truth, freedom=8) * exact * share),
         }
         weights = {"heads": 2.0, "field": 10.0, "calibration": 0.3, "mixture": 0.3, "fused": 0.15}
         return sum(weights[name] * term for name, term in terms.items()), terms
@@ -150,11 +152,11 @@ class LensTask(Task[LensHead]):
 
 
 def _tokens(batch: Batch) -> Tokens:
-    return Tokens(*(batch[name] for name in Tokens._fields))
+    return Tokens(*(jnp.asarray(batch[name]) for name in Tokens._fields))
 
 
 def _frames(batch: Batch) -> Frames:
-    return Frames(*(batch[name] for name in Frames._fields))
+    return Frames(*(jnp.asarray(batch[name]) for name in Frames._fields))
 
 
 def _held_out(beliefs: Belief, trains: Array) -> Belief:

@@ -49,7 +49,6 @@ def recipe(tmp_path_factory):
     )
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MP3D_DTYPE", "float32")
-        patch.setattr(lens_task, "_VALIDATION_ROWS", 8)
         patch.setattr(lens_task.lens, "_ASPECTS", (1.5,))
         jax.config.update("jax_disable_most_optimizations", True)
         yield replace(
@@ -94,10 +93,10 @@ def test_a_head_learns_nothing_from_the_scenes_that_it_is_judged_on(recipe):
     (batch,) = recipe.task.validation(recipe.data)
     batch["scene"] = np.zeros_like(batch["scene"])
 
-    def loss(model):
+    def loss(model, batch):
         return recipe.task.loss(model, batch, jax.random.key(0))[0]
 
-    gradient = jax.jit(jax.grad(loss))(recipe.task.build(nnx.Rngs(0)))
+    gradient = jax.jit(jax.grad(loss))(recipe.task.build(nnx.Rngs(0)), batch)
     held_out, trained = np.abs(gradient.appearance.to_belief.kernel[...]).max((1, 2))
     assert held_out == 0 < trained
 
@@ -114,7 +113,9 @@ def test_a_flat_colour_gives_the_wide_prior(read, canvas):
 def test_the_padding_is_not_read(read, canvas):
     filled = canvas.copy()
     filled[0, 90:] = filled[1, :, 110:] = 255
-    jax.tree.map(np.testing.assert_allclose, read(filled)[0], read(canvas)[0])
+    (total, _), gradient = read(filled)
+    assert total == read(canvas)[0][0]
+    assert not gradient[0, 90:].any()
 
 
 def test_gradients_are_finite_and_match_finite_differences(read, canvas):

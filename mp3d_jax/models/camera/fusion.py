@@ -95,7 +95,8 @@ class Fusion(nnx.Module):
         fits = _fits(frames, angles_sd)
         agreement = Belief(seen.mean, jnp.hypot(sd, fits.sd)).log_density(fits.mean).sum(-1)
         evidence = 3 * trust - _SCORE_GAIN * jnp.exp(gain) * deficit - jnp.log(frames.copies)
-        lines = evidence + agreement - 3 + jnp.log(frames.total + 1e-3)[..., None, None] / 2 - 3
+        # With no segments there are no fits. The offset starts training at about even odds.
+        lines = evidence + agreement + jnp.log(frames.total + 1e-3)[..., None, None] / 2 - 6
 
         share = (fits.sd**2 / (fits.sd**2 + sd**2)).at[..., 0].set(0)
         joined = Belief(fits.mean + share * (seen.mean - fits.mean), fits.sd * jnp.sqrt(1 - share))

@@ -47,11 +47,6 @@ def up_from_angles(angles: Float[ArrayLike, "*batch 2"]) -> Float[Array, "*batch
     return jnp.stack([level * jnp.sin(roll), -level * jnp.cos(roll), -jnp.sin(pitch)], axis=-1)
 
 
-def angles_from_up(up: Float[Array, "*batch 3"]) -> Float[Array, "*batch 2"]:
-    x, y, z = jnp.moveaxis(up, -1, 0)
-    return jnp.stack([jnp.arctan2(-z, jnp.sqrt(x * x + y * y + 1e-9)), jnp.arctan2(x, -y)], axis=-1)
-
-
 def fit_frames(segments: Segments) -> Frames:
     """Search for the starts on grids, and refine each by reweighted Gauss-Newton steps."""
     variance = (_SD_FACTOR * segments.angle_sd) ** 2
@@ -97,13 +92,20 @@ def fit_frames(segments: Segments) -> Frames:
     variances = (about * covariance[..., None, :, :] * about.mT).sum((-2, -1))
     apart = ((up[:, :, None] - up[:, None]) ** 2).sum(-1)
     return Frames(
-        angles_from_up(up),
+        _angles(up),
         jnp.sqrt(jnp.maximum(variances, 1e-8)),
         score,
         jnp.stack([support[..., 0], support[..., 1:].max(-1), support[..., 1:].min(-1)], axis=-1),
         jnp.exp(-apart / np.radians(1.5) ** 2).sum(-1),
         weight.sum(),
     )
+
+
+def _angles(up: Float[Array, "*batch 3"]) -> Float[Array, "*batch 2"]:
+    """For y ≤ 0. The offsets keep gradients finite for a camera that looks straight down."""
+    x, y, z = jnp.unstack(up, axis=-1)
+    pitch = jnp.arctan2(-z, jnp.sqrt(x * x + y * y + 1e-8))
+    return jnp.stack([pitch, jnp.arctan2(x, 1e-4 - y)], axis=-1)
 
 
 def _lines(segments: Segments) -> Float[Array, "segment 3"]:
@@ -165,7 +167,7 @@ def _level_axes(up: Array) -> tuple[Array, Array]:
 
 
 def _unit(x: Array) -> Array:
-    return x * jax.lax.rsqrt((x * x).sum(-1, keepdims=True) + 1e-12)
+    return x * jax.lax.rsqrt((x * x).sum(-1, keepdims=True) + 1e-8)
 
 
 def _inverse(matrix: Float[Array, "*batch 3 3"]) -> Float[Array, "*batch 3 3"]:
