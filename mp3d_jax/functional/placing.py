@@ -1,28 +1,31 @@
 """From 2D people to placed people, as a pure function: the lens, the poses, sizes and the floor."""
 
 import dataclasses
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from mp3d_jax.functional import stance
 from mp3d_jax.functional.evidence import believed, with_decoded
-from mp3d_jax.geometry.cameras import Camera
+from mp3d_jax.functional.sizing import NEAREST_M, Mount, Posed, sized, with_terms
+from mp3d_jax.geometry.arrays import Values, namespace
+from mp3d_jax.geometry.cameras import Camera, on_rays
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.box_lifter import BoxLifter
-from mp3d_jax.models.camera.from_joints import CameraNetwork, Sighted
+from mp3d_jax.models.camera.from_joints import CameraGuess, CameraNetwork, Sighted
 from mp3d_jax.models.lifter import Lifted, Lifter
-from mp3d_jax.placement.api import PRIOR_LOG_FOCAL_SD
-from mp3d_jax.placement.rounds import PlacedPoses, image_sd_px, lift_and_place
-from mp3d_jax.placement.term import Terms
+from mp3d_jax.placement.api import PRIOR_LOG_FOCAL_SD, place
+from mp3d_jax.placement.rounds import ROUNDS, joint_weights
+from mp3d_jax.placement.standing import Groups
+from mp3d_jax.placement.term import Terms, as_terms
 from mp3d_jax.weights.folder import ModelFolder
 from mp3d_jax.weights.parts import load_camera_network, load_lifter
 
-_LENS_ROUNDS = 4
 _JOINTS_LOG_FOCAL_SD = 0.53
 """What the rounds are worth on held-out motion. The solver's own bar would be far too small: it
 takes the poses as true, while the lifter makes them suit whatever lens it is given."""
@@ -30,21 +33,8 @@ _INDEPENDENT_PEOPLE = 4
 """The lifter repeats its errors, so a crowd says no more about the lens than this many people."""
 _FEWEST_JOINTS = 4
 """Of someone whom the camera network reads."""
-_NEAREST_M = 0.05
 _BOX_M = 1.5
 """What the longer side of a box is taken to span, for someone with no joint at all."""
-
-
-class Posed(NamedTuple):
-    """People at the standard size. The joints are the lifter's."""
-
-    joints_m: Float[Array, "person joint 3"]
-    """In the camera's frame. Those that are believed lie on their rays."""
-    weight: Float[Array, "person joint"]
-    """The confidence of each joint that is believed, else 0."""
-    sd_px: Float[Array, "person joint"]
-    variance: Float[Array, " person"]
-    """Of the logarithm of their distance, from the lifter and the fit."""
 
 
 def load_placer(folder: ModelFolder) -> "Placer":
@@ -54,7 +44,7 @@ def load_placer(folder: ModelFolder) -> "Placer":
 
 
 class Placer(nnx.Module):
-    """Calling it places one image's people. A clip goes through the same steps, one by one."""
+    """Calling it places one image's people. `predict` runs the same steps, also on whole clips."""
 
     def __init__(
         self,
@@ -80,6 +70,7 @@ class Placer(nnx.Module):
         *,
         heights: Float[ArrayLike, "*#person"] | None = None,
         terms: Terms = (),
+        mount: Mount = Mount(),  # noqa: B008
     ) -> People:
         """Fills in `joints_camera`, `depth_sd`, `height`, `camera` and the unseen `joints_image`.
 
@@ -88,111 +79,115 @@ class Placer(nnx.Module):
             camera: The prior. A `log_focal_sd` of 0 fixes the lens, and None also saves its search.
             heights: In metres, and NaN where not known.
             terms: Further terms of the cost, whose person i is slot i.
+            mount: The camera's height and tilt.
         """
-        camera = self.lens(people, camera, jnp.arange(len(people)), 1.0)
-        posed = self.posed(people, camera)
-        joints_m = posed.joints_m
-        sd = jnp.sqrt(posed.variance + 0.06**2 + camera.log_focal_sd**2)
-        return self.with_joints(people, camera, joints_m).replace(
-            depth_sd=joints_m[:, self.root, 2] * sd, height=jnp.full_like(sd, 1.72)
+        groups, search = Groups.of_photo(len(people)), camera.log_focal_sd is not None
+        posed, camera = self.posed(people, camera, groups.person, 1.0, search, mount.tilt)
+        camera = dataclasses.replace(camera, up=camera.up[None], up_sd=camera.up_sd[None])
+        heights_m = jnp.full_like(posed.variance, np.nan if heights is None else heights)
+        names = {"skeleton": self.lifted, "root": self.root}
+        found = sized(posed, camera, groups, heights_m, mount, **names)
+        if terms := as_terms(terms):
+            found, _ = with_terms(found, posed.weights, groups.person, terms, True, **names)
+        camera = found.camera
+        camera = dataclasses.replace(camera, up=camera.up[0], up_sd=camera.up_sd[0])
+
+        joints_m, count = found.joints_m, len(self.skeleton)
+        people = self.with_projections(people, camera.project(joints_m))
+        if count > len(self.lifted):  # On their rays, at the depth of the root.
+            rays = camera.rays(people.joints_image[:, len(self.lifted) :])
+            joints_m = jnp.hstack([joints_m, on_rays(rays, joints_m[:, self.root, None, 2:])])
+        return people.replace(
+            joints_camera=joints_m, depth_sd=found.depth_sd_m, height=found.height_m, camera=camera
         )
 
-    def lens(
-        self, people: People, camera: Camera, ids: Int[Array, " person"], frames: ArrayLike
-    ) -> Camera:
-        """The lens after the joints have had their say, with the camera network's `up`.
+    def with_projections(
+        self, people: People, lifted_px: Float[Values, "person joint 2"]
+    ) -> People:
+        """With the joints of `skeleton`. An unseen one that the lifter lacks is put at the root."""
+        xp, count = namespace(lifted_px), len(self.skeleton)
+        xy_px, confidence = people.joints_image[:, :count], people.confidence[:, :count]
+        seen = (confidence > 0) & people.valid[:, None] & xp.isfinite(xy_px).all(-1)
+        stand_in = np.where(np.arange(count) < len(self.lifted), np.arange(count), self.root)
+        return people.replace(
+            joints_image=xp.where(seen[..., None], xy_px, lifted_px[:, stand_in]),
+            confidence=xp.where(seen, confidence, 0),
+            joints_view=None,
+        )
+
+    def posed(
+        self,
+        people: People,
+        camera: Camera,
+        ids: Int[ArrayLike, " person"],
+        frames: Float[ArrayLike, ""],
+        search: Bool[ArrayLike, ""],
+        tilt: Float[ArrayLike, ""],
+    ) -> tuple[Posed, Camera]:
+        """Everyone at the standard size, and the camera once their joints have had their say.
 
         `people` may come from several frames of one camera: `frames` is how many they would fill.
+        Without `search`, the rounds that look for the lens are skipped.
         """
-        searched = camera.log_focal_sd is not None and isinstance(self.lifter, Lifter)
-        xy_px, weight = self._seen(people, camera)
-        focal = jnp.asarray(camera.focal_px, xy_px.dtype)[0]
-        sd = jnp.asarray(0.0 if camera.log_focal_sd is None else camera.log_focal_sd, focal.dtype)
-        change, up, up_sd = jnp.zeros_like(sd), None, None
-        telling = ((weight > 0).sum(-1) > 2).sum()  # Two joints fit any lens.
-        worth = (telling > 0) / _JOINTS_LOG_FOCAL_SD**2
+        xy_px = jnp.asarray(people.joints_image)
+        camera = _complete(camera, xy_px.dtype)
+        confidence = jnp.where(people.valid[:, None], people.confidence, 0)
+        confidence = believed(xy_px, confidence, self.inputs).astype(xy_px.dtype)
+        # From here on, pixels are those of a centred pinhole with square pixels.
+        focal, sd = camera.focal_px[0], camera.log_focal_sd
+        xy_px = focal * camera.rays(jnp.where(confidence[..., None] > 0, xy_px, camera.centre_px))
+        corners_px = jnp.where(people.valid[:, None], people.box, 0).reshape(-1, 2, 2)
+        box_px = focal * camera.rays(corners_px.astype(xy_px.dtype)).reshape(-1, 4)
+        people = People(box_px, people.score, xy_px, confidence, people.valid, people.joints_view)
 
+        telling = ((confidence > 0).sum(-1) > 2).sum()  # Two joints fit any lens.
+        search &= isinstance(self.lifter, Lifter)
+        worth = (search & (telling > 0)) / _JOINTS_LOG_FOCAL_SD**2
+        # The solver overrates the joints, which matters where other evidence has narrowed the lens.
+        say = jnp.minimum(sd / PRIOR_LOG_FOCAL_SD, 1) * (telling > 0)
+        say /= jnp.sqrt(jnp.maximum(jnp.maximum(frames, telling / _INDEPENDENT_PEOPLE), 1))
+        change, guess = jnp.zeros_like(sd), None
         if self.camera_network is not None:
             # From a detector's joints the network's lens is much too long, and worse than no guess.
-            asked = ((weight == 0) | (weight == 1)).all() & (sd > 0)
-            side_px = jnp.max(jnp.asarray(camera.size_px, focal.dtype))
-            known = jnp.where(asked, 0, focal / side_px)
-            guess, read = self._guess(xy_px / side_px, weight, ids, known)
-            up, up_sd = unit(guess.up), jnp.where(read, guess.up_sd, jnp.pi)
+            asked = ((confidence == 0) | (confidence == 1)).all() & (sd > 0)
+            side_px = camera.size_px.max()
+            guess, read = self._guess(people, side_px, ids, jnp.where(asked, 0, focal))
             # The network has the usual prior built in, which must not count twice.
-            ours = jnp.maximum(1 - (sd / PRIOR_LOG_FOCAL_SD) ** 2, 0)
-            theirs = (sd / guess.log_focal_sd) ** 2
-            total = jnp.where(asked & read, ours + theirs, 1)
-            change = asked * read * theirs / total * (guess.log_focal - jnp.log(focal / side_px))
-            sd, worth = sd * jax.lax.rsqrt(total), jnp.where(asked & read, 0, worth)
+            asked, theirs = asked & read, (sd / guess.log_focal_sd) ** 2
+            total = jnp.where(asked, jnp.maximum(1 - (sd / PRIOR_LOG_FOCAL_SD) ** 2, 0) + theirs, 1)
+            change = asked * theirs / total * (guess.log_focal - jnp.log(focal / side_px))
+            sd, worth = sd * jax.lax.rsqrt(total), jnp.where(asked, 0, worth)
 
-        if searched:
-            count = jnp.maximum(jnp.maximum(frames, telling / _INDEPENDENT_PEOPLE), 1)
-            prior, prior_sd = focal * jnp.exp(change), sd * (telling > 0) / jnp.sqrt(count)
-            fit = self._rounds(people, camera, xy_px, weight, prior, prior_sd, _LENS_ROUNDS)
-            # One person whom the lifter does not understand can drag the lens anywhere.
-            moved = jnp.clip(jnp.log(fit.placement.focal / prior), -2 * sd, 2 * sd)
-            change += jnp.where(sd > 0, moved, 0)
-            sd *= jax.lax.rsqrt(1 + worth * sd**2)
-        focal_px = camera.focal_px * jnp.exp(change)
-        return dataclasses.replace(camera, focal_px=focal_px, log_focal_sd=sd, up=up, up_sd=up_sd)
+        prior = focal * jnp.exp(change)
+        posed, moved = self._rounds(people, camera.size_px, prior, sd * say, 2 * sd, search)
 
-    def posed(self, people: People, camera: Camera) -> Posed:
-        """Each person on their own, under a known lens."""
-        xy_px, weight = self._seen(people, camera)
-        focal = jnp.asarray(camera.focal_px, xy_px.dtype)[0]
-        _, fit, lifted = self._rounds(people, camera, xy_px, weight, focal, 0 * focal, 1, True)
-        xy_px, weight = xy_px[:, : len(self.lifted)], weight[:, : len(self.lifted)]
-
-        corners = camera.rays(_box(people).reshape(-1, 2, 2))
-        angle = jnp.max(corners[:, 1] - corners[:, 0], axis=-1, keepdims=True)
-        in_box_m = _on_rays(corners.mean(1), _BOX_M / jnp.maximum(angle, 1e-3))
-        root_m = jnp.where(~weight.any(-1, keepdims=True) & (angle > 0), in_box_m, fit.translation)
-        joints_m = lifted.joints_root_m + root_m[:, None]
-        depth_m = jnp.maximum(joints_m[..., 2:], _NEAREST_M)
-        # The image knows better than the lifter which ray a seen joint is on.
-        rays = jnp.where(weight[..., None] > 0, xy_px / focal, joints_m[..., :2] / depth_m)
-        fit_sd = fit.depth_sd / jnp.maximum(fit.translation[:, 2], _NEAREST_M)
-        sd_px = image_sd_px(lifted.lateral_sd_m, lifted.joints_root_m, xy_px, weight)
-        return Posed(_on_rays(rays, depth_m), weight, sd_px, fit_sd**2 + lifted.log_size_sd**2)
-
-    def with_joints(
-        self, people: People, camera: Camera, joints_m: Float[Array, "person joint 3"]
-    ) -> People:
-        """A joint that the lifter lacks is put on its ray, at the depth of the root."""
-        count, lifted = len(self.skeleton), len(self.lifted)
-        xy_px, confidence = people.joints_image[:, :count], people.confidence[:, :count]
-        seen = (confidence > 0) & people.valid[:, None] & jnp.isfinite(xy_px).all(-1)
-        xy_px = jnp.where(seen[..., None], xy_px, camera.centre_px)
-        if count > lifted:
-            root_m = joints_m[:, self.root, None]
-            added_m = _on_rays(camera.rays(xy_px[:, lifted:]), root_m[..., 2:])
-            joints_m = jnp.hstack([joints_m, jnp.where(seen[:, lifted:, None], added_m, root_m)])
-        return people.replace(
-            joints_image=jnp.where(seen[..., None], xy_px, camera.project(joints_m)),
-            confidence=jnp.where(seen, confidence, 0),
-            joints_view=None,
-            joints_camera=joints_m,
-            camera=camera,
+        # Bodies say where up is only if most of them are upright by the scene's own gravity.
+        up, shown = stance.tilted(camera.up, tilt)[0], (posed.confidence > 0).sum(-1)
+        erect = stance.upright(posed.joints_m, up, self.lifted) * (shown >= _FEWEST_JOINTS)
+        trust = jnp.clip(3 * (erect * shown).sum() / jnp.maximum(shown.sum(), 1) - 1, 0, 1)
+        if guess is None:
+            bodies = stance.up_of_bodies(posed.joints_m, erect / frames, self.lifted)
+        else:
+            bodies = unit(guess.up), guess.up_sd
+        up, up_sd = stance.fused_up(camera.up, camera.up_sd, *bodies, trust)
+        return posed, dataclasses.replace(
+            camera,
+            focal_px=camera.focal_px * jnp.exp(change + moved),
+            log_focal_sd=sd * jax.lax.rsqrt(1 + worth * sd**2),
+            up=up,
+            up_sd=up_sd,
         )
 
-    def _seen(self, people: People, camera: Camera) -> tuple[Array, Array]:
-        """The joints as a centred pinhole with square pixels would have them, and their weights."""
-        xy_px = jnp.asarray(people.joints_image)
-        weight = believed(
-            xy_px, jnp.where(people.valid[:, None], people.confidence, 0), self.inputs
-        )
-        return _ideal(jnp.where(weight[..., None] > 0, xy_px, camera.centre_px), camera), weight
-
-    def _guess(self, xy: Array, weight: Array, ids: Array, focal: Array) -> tuple:
+    def _guess(
+        self, people: People, side_px: Array, ids: ArrayLike, focal_px: Array
+    ) -> tuple[CameraGuess, Array]:
         """The camera network's answer, and whether it had anyone to read."""
         assert self.camera_network is not None
         config = self.camera_network.config
-        xy, weight = (
-            Skeleton(config.joints).take_from(self.inputs, x, axis=1) for x in (xy, weight)
-        )
-        telling = (weight > 0).sum(-1) >= _FEWEST_JOINTS
-        rows = Sighted(xy, weight * telling[:, None], 0 * ids, ids, jnp.full(len(ids), focal))
+        people, ids = people.renamed(self.inputs, Skeleton(config.joints)), jnp.asarray(ids)
+        telling = (people.confidence > 0).sum(-1) >= _FEWEST_JOINTS
+        xy, focal = people.joints_image / side_px, jnp.full(len(ids), focal_px / side_px)
+        rows = Sighted(xy, people.confidence * telling[:, None], 0 * ids, ids, focal)
         first = slice(None)
         if len(ids) > config.slots:
             first = jnp.argsort(~telling, stable=True)[: config.slots]
@@ -200,53 +195,64 @@ class Placer(nnx.Module):
         return jax.tree.map(lambda x: x[0, 0], guess), telling.any()
 
     def _rounds(
-        self,
-        people: People,
-        camera: Camera,
-        xy_px: Array,
-        weight: Array,
-        focal: Array,
-        log_focal_sd: Array,
-        rounds: int,
-        decoded: bool = False,
-    ) -> PlacedPoses:
-        """MubyNet's poses are too rough to tell the lens, so they count only if `decoded`."""
+        self, people: People, size_px: Array, prior: Array, sd: Array, reach: Array, search: Array
+    ) -> tuple[Posed, Array]:
+        """Lift and place in turn, as `lift_and_place` does. Also how far ln f has moved.
+
+        The last round keeps the lens. Only it takes MubyNet's poses, too rough to tell the lens.
+        """
         own = slice(len(self.lifted))
+        xy_px, confidence = people.joints_image[:, own], people.confidence[:, own]
 
-        def lift(rays: Array, confidence: Array) -> Lifted:
-            if isinstance(self.lifter, Lifter):
-                lifted = self.lifter.symmetric(rays, confidence)
-            else:
-                reads = self.inputs.indices(*self.lifter.config.inputs)
-                box = _ideal(_box(people).reshape(-1, 2, 2), camera).reshape(-1, 4)
-                lifted = self.lifter(xy_px[:, reads], weight[:, reads], box)
-            if not decoded or people.joints_view is None:
-                return lifted
-            pose_m = with_decoded(
-                lifted.joints_root_m, people.joints_view[:, own], rays, confidence
+        def one_round(state: tuple[Posed, Array], last: Array) -> tuple[Posed, Array]:
+            focal = prior * jnp.exp(state[1])
+            lifted = self._lift(people, focal)
+            pose_m = lifted.joints_root_m
+            if people.joints_view is not None:
+                own_m = with_decoded(pose_m, people.joints_view[:, own], xy_px / focal, confidence)
+                pose_m = jnp.where(last, own_m - own_m[:, self.root, None], pose_m)
+            weights = joint_weights(lifted._replace(joints_root_m=pose_m), xy_px, confidence)
+            fit = place(
+                *(xy_px, pose_m, size_px, weights),
+                principal_point=(0.0, 0.0),
+                prior_log_focal=jnp.log(jnp.where(last, focal, prior)),
+                prior_log_focal_sd=jnp.where(last, 0, sd),
+                skeleton=self.lifted,
             )
-            return lifted._replace(joints_root_m=pose_m - pose_m[:, self.root, None])
+            # One person whom the lifter does not understand can drag the lens anywhere.
+            moved = jnp.clip(jnp.log(fit.focal / prior), -reach, reach)
 
-        return lift_and_place(
-            lift,
-            xy_px[:, own],
-            weight[:, own],
-            jnp.asarray(camera.size_px, focal.dtype),
-            rounds=rounds,
-            principal_point=jnp.zeros(2, focal.dtype),
-            prior_log_focal=jnp.log(focal),
-            prior_log_focal_sd=log_focal_sd,
-            skeleton=self.lifted,
-        )
+            low, high = jnp.split(people.box / focal, 2, axis=-1)
+            angle = jnp.max(high - low, axis=-1, keepdims=True)
+            boxed = ~confidence.any(-1, keepdims=True) & (angle > 0)
+            in_box_m = on_rays((low + high) / 2, _BOX_M / jnp.maximum(angle, 1e-3))
+            joints_m = pose_m + jnp.where(boxed, in_box_m, fit.translation)[:, None]
+            depth_m = jnp.maximum(joints_m[..., 2:], NEAREST_M)
+            # The image knows better than the lifter which ray a seen joint is on.
+            rays = jnp.where(confidence[..., None] > 0, xy_px / focal, joints_m[..., :2] / depth_m)
+            fit_sd = fit.depth_sd / jnp.maximum(fit.translation[:, 2], NEAREST_M)
+            variance = fit_sd**2 + lifted.log_size_sd**2
+            posed = Posed(on_rays(rays, depth_m), confidence, weights, variance)
+            return posed, jnp.where(last | (sd == 0), state[1], moved)
+
+        def step(state: tuple[Posed, Array], last: Array) -> tuple[tuple[Posed, Array], None]:
+            return jax.lax.cond(search | last, one_round, lambda *_: state, state, last), None
+
+        blank = Posed(on_rays(xy_px, 1.0), confidence, confidence, confidence[:, 0])
+        return jax.lax.scan(step, (blank, 0 * prior), np.arange(ROUNDS) == ROUNDS - 1)[0]
+
+    def _lift(self, people: People, focal_px: Array) -> Lifted:
+        if isinstance(self.lifter, Lifter):
+            own = slice(len(self.lifted))
+            rays = people.joints_image[:, own] / focal_px
+            return self.lifter.symmetric(rays, people.confidence[:, own])
+        reads = self.inputs.indices(*self.lifter.config.inputs)
+        return self.lifter(people.joints_image[:, reads], people.confidence[:, reads], people.box)
 
 
-def _box(people: People) -> Float[Array, "person 4"]:
-    return jnp.where(people.valid[:, None], people.box, 0)
-
-
-def _ideal(xy_px: Float[Array, "person point 2"], camera: Camera) -> Array:
-    return camera.rays(xy_px) * jnp.asarray(camera.focal_px)[0]
-
-
-def _on_rays(rays: Float[Array, "*batch 2"], depth_m: Float[Array, "*#batch 1"]) -> Array:
-    return jnp.concatenate([rays, jnp.ones_like(rays[..., :1])], axis=-1) * depth_m
+def _complete(camera: Camera, dtype: np.dtype) -> Camera:
+    """With arrays for all that is not known."""
+    usual = {"log_focal_sd": 0.0, "up": np.array(stance.USUAL_UP), "up_sd": stance.USUAL_UP_SD}
+    missing = {name: value for name, value in usual.items() if getattr(camera, name) is None}
+    camera = jax.tree.map(lambda x: jnp.asarray(x, dtype), dataclasses.replace(camera, **missing))
+    return dataclasses.replace(camera, up_sd=jnp.maximum(camera.up_sd, 1e-4))

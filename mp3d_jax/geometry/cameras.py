@@ -2,14 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
 
 import flax.struct
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from mp3d_jax.geometry.distortion import bent_xy
+from mp3d_jax.geometry.arrays import Values, namespace
+from mp3d_jax.geometry.distortion import distort, undistort
 from mp3d_jax.geometry.export import exportable
 
 ASSUMED_FOV_DEG = 60.0
@@ -36,13 +35,14 @@ class Camera:
     def rays(self, xy_px: Float[ArrayLike, "*batch joint 2"]) -> Float[Array, "*batch joint 2"]:
         """Camera-frame (x/z, y/z) of each image point."""
         rays = (xy_px - jnp.expand_dims(self.centre_px, -2)) / jnp.expand_dims(self.focal_px, -2)
-        return rays if self.distortion is None else _undistort(rays, jnp.asarray(self.distortion))
+        return rays if self.distortion is None else undistort(rays, self.distortion)
 
-    def project(self, cam_m: Float[ArrayLike, "*batch joint 3"]) -> Float[Array, "*batch joint 2"]:
-        cam_m = jnp.asarray(cam_m)
+    def project(self, cam_m: Float[Values, "*batch joint 3"]) -> Float[Values, "*batch joint 2"]:
+        """It stays on the host if the points and the camera are NumPy arrays."""
+        xp = namespace(cam_m, self.focal_px, self.centre_px)
         rays = cam_m[..., :2] / cam_m[..., 2:]
-        rays = rays if self.distortion is None else _distort(rays, jnp.asarray(self.distortion))
-        return rays * jnp.expand_dims(self.focal_px, -2) + jnp.expand_dims(self.centre_px, -2)
+        rays = rays if self.distortion is None else distort(rays, self.distortion)
+        return rays * xp.expand_dims(self.focal_px, -2) + xp.expand_dims(self.centre_px, -2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,37 +79,6 @@ def fov_from_focal(focal_px: float, width: int, height: int) -> float:
     return math.degrees(2 * math.atan(max(width, height) / 2 / focal_px))
 
 
-def _distort(rays: Float[Array, "*batch 2"], lens: Float[Array, " n"]) -> Float[Array, "*batch 2"]:
-    return jnp.stack(bent_xy(rays[..., 0], rays[..., 1], lens), -1)
-
-
-def _undistort(
-    bent: Float[Array, "*batch 2"], lens: Float[Array, " n"]
-) -> Float[Array, "*batch 2"]:
-    """By Newton's method. A point that no ray reaches gets a ray that comes close."""
-
-    def solve(error: Callable[[Array], Array], start: Array) -> Array:
-        def improve(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            rays, gain = state
-            miss, derivative = jax.linearize(error, rays)
-            trial = rays - gain * _solve_pairs(derivative, miss)
-            better = (error(trial) ** 2 - miss**2).sum(-1, keepdims=True) < 0
-            return jnp.where(better, trial, rays), jnp.where(better, 1, gain / 4)
-
-        return jax.lax.fori_loop(0, 16, improve, (start, jnp.ones_like(start[..., :1])))[0]
-
-    return jax.lax.custom_root(lambda rays: _distort(rays, lens) - bent, bent, solve, _solve_pairs)
-
-
-def _solve_pairs(
-    linear: Callable[[Array], Array], target: Float[Array, "*batch 2"]
-) -> Float[Array, "*batch 2"]:
-    """Cramer's rule, for a map that acts on each point alone."""
-    first, second = (linear(jnp.zeros_like(target).at[..., i].set(1)) for i in range(2))
-
-    def cross(a: Array, b: Array) -> Array:
-        return a[..., :1] * b[..., 1:] - a[..., 1:] * b[..., :1]
-
-    determinant = cross(first, second)
-    scaled = jnp.concatenate([cross(target, second), cross(first, target)], -1)
-    return scaled / jnp.where(abs(determinant) > 1e-6, determinant, 1)
+def on_rays(rays: Float[Array, "*batch 2"], depth: Float[ArrayLike, "*#batch 1"]) -> Array:
+    """The points at those depths."""
+    return jnp.concatenate([rays, jnp.ones_like(rays[..., :1])], axis=-1) * depth

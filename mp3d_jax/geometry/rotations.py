@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
+from mp3d_jax.geometry.arrays import Values, namespace
+
 
 def rotate(
     R: Float[Array, "*#batch 3 3"], points: Float[Array, "*#batch point 3"]
@@ -26,5 +28,6 @@ def facing(direction: Float[Array, "*batch 3"]) -> Float[Array, "*batch 3 3"]:
     return jnp.stack([x, jnp.cross(z, x), z], axis=-2)
 
 
-def unit(vectors: Float[Array, "*batch 3"]) -> Float[Array, "*batch 3"]:
-    return vectors / jnp.sqrt(jnp.sum(vectors**2, axis=-1, keepdims=True) + 1e-20)
+def unit(vectors: Float[Values, "*batch axis"]) -> Float[Values, "*batch axis"]:
+    """Zero stays zero. NumPy arrays stay on the host."""
+    return vectors / namespace(vectors).sqrt((vectors**2).sum(axis=-1, keepdims=True) + 1e-20)

@@ -8,15 +8,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from jaxtyping import Float
 
+from mp3d_jax.geometry import cameras
 from mp3d_jax.geometry.people import People
-from mp3d_jax.inference.decoded_poses import without_stale_poses
 from mp3d_jax.inference.lens import Lens
-from mp3d_jax.inference.lifting import Lifting, PlacedShot
+from mp3d_jax.inference.lifting import Lifting
 from mp3d_jax.inference.origins import Origin
 from mp3d_jax.inference.settings import Settings
-from mp3d_jax.inference.shots import Shot
-from mp3d_jax.inference.smoothing import steadied, unswapped
-from mp3d_jax.inference.undistortion import bent, straightened
+from mp3d_jax.inference.shots import PlacedShot, Shot, with_pixel_evidence
+from mp3d_jax.inference.smoothing import smoothed, unswapped
 from mp3d_jax.scene import Camera, Frame, Person, Scene
 from mp3d_jax.tracking import assign_ids
 from mp3d_jax.tracking.colours import PARTS
@@ -30,36 +29,41 @@ def assemble(
     settings: Settings,
     lifting: Lifting,
 ) -> Scene:
-    origins, clocks, shots = [], [], []
+    origins: list[Sequence[Origin]] = []
+    clocks, shots, numbers, first_id = [], [], [], 0
     for _, members in itertools.groupby(images, lambda image: image[0].shot):
         own: Sequence[Origin]
         own, frames = zip(*members, strict=True)
         clock = settings.clock([origin.index for origin in own], [origin.time for origin in own])
         if settings.capture_fps is None:
             clock = clock / own[0].slow_motion
-        ids = _identities(own, frames, clock)
-        heights_m = settings.heights_m(set(np.concatenate(ids).tolist()))
+        after_cut = bool(origins) and _goes_on(origins[-1][-1], own[0])
+        numbers.append(numbers[-1] + 1 if after_cut else 0)
+        ids = _identities(own, frames, clock, first_id * after_cut)
+        everyone = set(np.concatenate(ids).tolist())
+        first_id = max(everyone, default=first_id * after_cut - 1) + 1
         still = stood_still([origin.stayed for origin in own])
         origins.append(_timed(own, clock, settings.capture_fps))
         clocks.append(clock)
-        shots.append(Shot(_camera(own, lens), frames, ids, heights_m, still))
+        shot = Shot(_camera(own, lens), frames, ids, settings.heights_m(everyone), still)
+        shots.append(with_pixel_evidence(shot))
 
-    smooth = settings.smooth != "off"
-    mended = [
-        without_stale_poses(unswapped(shot, clock, lifting.sighted), shot) if smooth else shot
-        for shot, clock in zip(shots, clocks, strict=True)
-    ]
-    mended = [straightened(shot) for shot in mended]
-    if lifting.guess_cameras:
-        mended = lifting.guess_cameras(mended)
+    smooth, mended = settings.smooth != "off", shots
+    if smooth:
+        mended = [unswapped(*pair, lifting.sighted) for pair in zip(shots, clocks, strict=True)]
     results: list[Frame] = []
-    for own, shot, clock, placed in zip(origins, shots, clocks, lifting(mended), strict=True):
-        if smooth and len(own) >= FEWEST_FRAMES:
-            placed = steadied(placed, shot, clock, lifting.skeleton, settings.hz)
-            results += map(_with_detections, _frames(own, shot, bent(placed)), shot.frames, own)
-        else:
-            results += _frames(own, shot, bent(placed))
+    for own, shot, clock, number, placed in zip(
+        origins, shots, clocks, numbers, lifting(mended, settings), strict=True
+    ):
+        if filtered := smooth and len(own) >= FEWEST_FRAMES:
+            placed = smoothed(placed, shot, clock, lifting.placer.lifted, settings.hz)
+        results += _frames(own, shot, number, placed, filtered, lifting)
     return Scene(lifting.skeleton.joints, tuple(results))
+
+
+def _goes_on(last: Origin, first: Origin) -> bool:
+    """Whether two shots are of one video or sequence, with a cut between them."""
+    return first.index > last.index and (first.source == last.source or first.time is None)
 
 
 def _camera(origins: Sequence[Origin], lens: Lens) -> Camera:
@@ -82,13 +86,16 @@ def _timed(
 
 
 def _identities(
-    origins: Sequence[Origin], frames: Sequence[People], clock: Float[np.ndarray, " frame"]
+    origins: Sequence[Origin],
+    frames: Sequence[People],
+    clock: Float[np.ndarray, " frame"],
+    first: int,
 ) -> Sequence[np.ndarray]:
     if kept := [origin.ids for origin in origins if origin.ids is not None]:
         return kept
     if len(origins) == 1:
-        return [np.arange(len(frames[0]))]
-    return assign_ids(
+        return [first + np.arange(len(frames[0]))]
+    ids = assign_ids(
         [frame.box for frame in frames],
         [frame.joints_image for frame in frames],
         [frame.confidence for frame in frames],
@@ -98,53 +105,58 @@ def _identities(
             for origin, frame in zip(origins, frames, strict=True)
         ],
     )
+    return [first + own for own in ids]
 
 
-def _frames(origins: Sequence[Origin], shot: Shot, placed: PlacedShot) -> Iterator[Frame]:
-    first = 0
-    for origin, seen, ids, floor in zip(origins, shot.frames, shot.ids, placed.floors, strict=True):
-        people = tuple(
-            Person(
-                id=int(ids[i]),
-                score=float(seen.score[i]),
-                box=seen.box[i],
-                joints_image=placed.joints_image_px[first + i],
-                joints_camera=placed.joints_camera_m[first + i],
-                confidence=placed.confidence[first + i],
-                depth_sd=float(placed.depth_sd_m[first + i]),
-                height=float(placed.height_m[first + i]),
-            )
-            for i in range(len(seen))
+def _frames(
+    origins: Sequence[Origin],
+    shot: Shot,
+    number: int,
+    placed: PlacedShot,
+    filtered: bool,
+    lifting: Lifting,
+) -> Iterator[Frame]:
+    """Where joints were `filtered`, those that went in are kept, so that a run can start again."""
+    lens, lifted = placed.cameras[0], placed.joints_m.shape[1]
+    distortion = np.array(lens.distortion) if lens.distortion else None
+    camera = cameras.Camera(np.array([lens.fx, lens.fy]), np.array([lens.cx, lens.cy]), distortion)
+    projected_px = camera.project(placed.joints_m)
+    everyone = shot.frames[0] if len(origins) == 1 else People.concatenate(shot.frames)
+    people = lifting.placer.with_projections(everyone, projected_px)
+    joints_px, detected_px = people.joints_image, None
+    if filtered and not origins[0].given:
+        detected_px = np.where(people.confidence[..., None] > 0, joints_px, np.nan)
+        joints_px[:, :lifted] = projected_px
+    joints_m = np.full((*people.confidence.shape, 3), np.nan)
+    joints_m[:, :lifted] = placed.joints_m
+
+    def person(row: int, identity: int) -> Person:
+        given = shot.heights_m.get(identity)
+        return Person(
+            id=identity,
+            score=float(people.score[row]),
+            box=people.box[row],
+            joints_image=joints_px[row],
+            joints_camera=joints_m[row],
+            confidence=people.confidence[row],
+            depth_sd=float(placed.depth_sd_m[row]),
+            height=given or round(float(placed.height_m[row]), 4),
+            height_source="given" if given else "estimated" if placed.measured[row] else "assumed",
+            joints_detected=None if detected_px is None else detected_px[row],
         )
-        first += len(seen)
+
+    rows = itertools.count()
+    for i, origin in enumerate(origins):
         yield Frame(
             origin.source,
             origin.index,
             origin.time,
-            placed.camera,
-            people,
+            placed.cameras[i],
+            tuple(person(next(rows), identity) for identity in shot.ids[i].tolist()),
             origin.pixels,
-            floor=floor,
+            floor=placed.floors[i],
             still=shot.still,
+            shot=number,
             slow_motion=origin.slow_motion,
             image_id=origin.image_id,
         )
-
-
-def _with_detections(frame: Frame, seen: People, origin: Origin) -> Frame:
-    """Keeps the 2D joints that went in, so that a later run can start from them again."""
-    people = []
-    for person, xy_px, confidence in zip(
-        frame.people, seen.joints_image, seen.confidence, strict=True
-    ):
-        # The joints that the lifter only reads come last.
-        xy_px, confidence = xy_px[: len(person.confidence)], confidence[: len(person.confidence)]
-        known = confidence[:, None] > 0
-        person = dataclasses.replace(
-            person,
-            confidence=confidence,
-            joints_image=np.where(known & origin.given, xy_px, person.joints_image),
-            joints_detected=None if origin.given else np.where(known, xy_px, np.nan),
-        )
-        people.append(person)
-    return dataclasses.replace(frame, people=tuple(people))

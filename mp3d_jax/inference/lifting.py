@@ -1,204 +1,252 @@
-"""Pass 2: lift each person and place them, in turn, until poses and focal length agree.
+"""The host's side of placement: photos in batches, and clips in pieces, through a `Placer`."""
 
-Then each is given their own size.
-"""
-
-import collections
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+import itertools
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Int
+from scipy.ndimage import gaussian_filter1d
 
-from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.inference.batching import bucket, compiled, padded
-from mp3d_jax.inference.camera_guess import CameraGuesser
-from mp3d_jax.inference.decoded_poses import with_decoded
-from mp3d_jax.inference.shots import Shot, ShotGroup
-from mp3d_jax.inference.sizes import infer_sizes
-from mp3d_jax.models.lifter import Lifted, Lifter
-from mp3d_jax.placement import Placement, place
-from mp3d_jax.placement.rounds import image_sd_px
-from mp3d_jax.scene import Camera, Floor
+from mp3d_jax.functional.placing import Placer, load_placer
+from mp3d_jax.functional.sizing import Mount, Posed, Sized, sized, with_terms
+from mp3d_jax.functional.stance import USUAL_UP, USUAL_UP_SD
+from mp3d_jax.geometry.cameras import Camera
+from mp3d_jax.geometry.people import People
+from mp3d_jax.geometry.rotations import unit
+from mp3d_jax.inference.batching import bucket, chunks_alike, compiled, on_devices, padded
+from mp3d_jax.inference.settings import Settings
+from mp3d_jax.inference.shots import PlacedShot, Shot
+from mp3d_jax.placement.standing import Groups
+from mp3d_jax.placement.term import as_terms
+from mp3d_jax.scene import Floor
 from mp3d_jax.weights.folder import ModelFolder
-from mp3d_jax.weights.parts import load_camera_network, load_lifter
 
-_ROUNDS = 5
-_LIFT_CHUNK = 64
-_SLOTS_PER_SOLVE = 128
-_GUESS_ERROR_KEPT = 0.8
-"""The share of an assumed lens's error in ln f that outlasts the rounds, on held-out motion."""
-_NEAREST_M = 0.05
-_BOX_M = 1.5
-"""What the longer side of a box is taken to span, for someone with no joint at all."""
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class PlacedShot:
-    """Everyone in a shot, frame after frame."""
-
-    camera: Camera
-    joints_image_px: Float[np.ndarray, "person joint 2"]
-    joints_camera_m: Float[np.ndarray, "person joint 3"]
-    confidence: Float[np.ndarray, "person joint"]
-    depth_sd_m: Float[np.ndarray, " person"]
-    height_m: Float[np.ndarray, " person"]
-    floors: Sequence[Floor | None] = dataclasses.field(kw_only=True)
-    """Of each frame."""
+_ROWS = 64
+"""People in one batch, with their padding."""
+_PHOTO_SLOTS, _CLIP_SLOTS, _CLIP_ROWS = 8, 32, 512
+_MOST_SAMPLES = 16
+"""Of `_CLIP_SLOTS` detections each, from which a clip's camera is found."""
+_MOVING_TILT_SD = 0.05
+"""Of a frame's gravity about the shot's, where the camera may move."""
+_FLOOR_BLUR_FRAMES = 6.0
+"""A moving camera's floor follows its travel, but not its shake, a step or a jump."""
 
 
 class Lifting:
     def __init__(self, model: ModelFolder) -> None:
-        lifter = load_lifter(model)
-        joints = lifter.config.joints
-        inputs = joints if isinstance(lifter, Lifter) else lifter.config.inputs
-        self.skeleton = Skeleton(joints)
+        self.placer = placer = load_placer(model)
+        self.skeleton = placer.skeleton
         """The joints of the result."""
-        self.sighted = Skeleton(tuple(dict.fromkeys(joints + inputs)))
+        self.sighted = placer.inputs
         """The joints of a `Shot`: those, and then any that the lifter only reads."""
-        self._inputs, self._outputs = self.sighted.indices(*inputs), slice(len(joints))
-        self._root = joints.index(lifter.config.root)
-        self._reads_rays = isinstance(lifter, Lifter)
-        self._lift_chunk = compiled(lifter, "symmetric" if self._reads_rays else "__call__")
-        self.guess_cameras = None
-        if "camera" in model.parts:
-            self.guess_cameras = CameraGuesser(load_camera_network(model), self.sighted)
+        self._names = {"skeleton": placer.lifted, "root": placer.root}
+        self._pose_batch = compiled(placer, _pose_batch)
 
-    def __call__(self, shots: Sequence[Shot]) -> list[PlacedShot]:
-        """Shots that pad to the same number of people are solved together."""
-        alike = collections.defaultdict(list)
+    def __call__(self, shots: Sequence[Shot], settings: Settings) -> list[PlacedShot]:
+        tilt = np.nan if settings.tilt is None else np.radians(settings.tilt)
+        mount = Mount(*np.float32([settings.camera_height or np.nan, tilt]))
+        photos = [i for i, shot in enumerate(shots) if len(shot.frames) == 1]
+        slots = {i: bucket(len(shots[i].frames[0]), _PHOTO_SLOTS) for i in photos}
+        batches = []
+        for size, members in itertools.groupby(sorted(photos, key=slots.__getitem__), slots.get):
+            alike = list(members)
+            chunks = chunks_alike(alike, lambda i: _kind(shots[i]), max(_ROWS // size, 1))
+            batches += [[alike[i] for i in chunk] for chunk in chunks]
+        solved = on_devices(lambda batch: self._photos([shots[i] for i in batch], mount), batches)
+        found = dict(zip(itertools.chain(*batches), itertools.chain(*solved), strict=True))
+
+        placed, terms = [], as_terms(settings.terms)
         for i, shot in enumerate(shots):
-            smallest = 8 if len(shot.frames) == 1 else 4 * _SLOTS_PER_SOLVE
-            alike[bucket(sum(map(len, shot.frames)), smallest)].append(i)
-        placed: dict[int, PlacedShot] = {}
-        for people, members in alike.items():
-            together = max(_SLOTS_PER_SOLVE // people, 1)
-            for start in range(0, len(members), together):
-                chosen = members[start : start + together]
-                group = ShotGroup([shots[i] for i in chosen], self.sighted, (together, people))
-                placed |= zip(chosen, self._solve(group), strict=True)
-        return [placed[i] for i in range(len(shots))]
-
-    def _solve(self, group: ShotGroup) -> list[PlacedShot]:
-        focal = group.guess_px
-        for _ in range(_ROUNDS if self._reads_rays and group.free.any() else 1):
-            lifted = self._lift(group, focal)
-            fit = self._place(group, lifted, group.guess_px, group.free * group.guess_log_sd)
-            focal = np.where(group.free, fit.focal, group.guess_px)
-        # One person whom the lifter does not understand can drag the lens anywhere.
-        reach = np.exp(2 * group.guess_log_sd)
-        plausible = np.clip(focal, group.guess_px / reach, group.guess_px * reach)
-        # MubyNet's poses come in only now: they are too rough to tell the lens.
-        if decoded := group.people.joints_view is not None:
-            lifted = self._decoded(group, lifted, plausible)
-        if decoded or np.any(plausible != focal):
-            focal = plausible
-            fit = self._place(group, lifted, focal, np.zeros_like(focal))
-        root_m = np.asarray(fit.translation, float)[group.slots]
-        joints_px, joints_m = self._joints(group, np.asarray(lifted.joints_root_m), root_m, focal)
-
-        # The fit's own error bar on the lens would be far too small: it takes the poses as true,
-        # while the lifter has made them suit the focal length that it was given.
-        narrowed = group.free & group.assumed  # The camera network has seen these joints already.
-        log_focal_sd = group.guess_log_sd * np.where(narrowed, _GUESS_ERROR_KEPT, 1)
-        fit_sd = np.asarray(fit.depth_sd)[group.slots] / np.maximum(root_m[:, 2], _NEAREST_M)
-        variance = fit_sd**2 + np.asarray(lifted.log_size_sd, float) ** 2
-        weight, lens_sd = group.weight[:, self._outputs], log_focal_sd[: len(group.shots)]
-        sized = infer_sizes(group.shots, self.skeleton, joints_m, weight, variance, lens_sd)
-        joints_m = joints_m * sized.scale[:, None, None]
-        depth_sd_m = joints_m[:, self._root, 2] * sized.log_depth_sd
-        confidence = group.people.confidence[:, self._outputs]
-        people = joints_px, joints_m, confidence, depth_sd_m, sized.height_m
-
-        placed = []
-        for i, shot in enumerate(group.shots):
-            camera = shot.camera
-            if group.free[i]:
-                f, sd = float(focal[i]), float(focal[i] * log_focal_sd[i])
-                camera = dataclasses.replace(
-                    camera, fx=f, fy=f, focal_sd=sd, focal_source="estimated"
-                )
-            own = (x[group.owner == i] for x in people)
-            placed.append(PlacedShot(camera, *own, floors=sized.floors[i]))
+            one_floor = i in found or shot.still or settings.tilt is not None
+            posed, own = found.pop(i) if i in found else self._clip(shot, mount, one_floor)
+            if terms and any(map(len, shot.frames)):
+                rows = _layout(shot, len(posed.variance))
+                solve = with_terms(own, posed.weights, rows, terms, one_floor, **self._names)
+                own, converged = jax.device_get(solve)
+                if not converged:
+                    message = "The solver did not converge with these terms: see `Term`."
+                    warnings.warn(message, stacklevel=2)
+            placed.append(_placed(shot, posed, own, one_floor))
         return placed
 
-    def _lift(self, group: ShotGroup, focal_px: Float[np.ndarray, " shot"]) -> Lifted:
-        xy_px, weight = group.people.joints_image[:, self._inputs], group.weight[:, self._inputs]
-        if self._reads_rays:
-            inputs = [group.centred(xy_px) / focal_px[group.owner, None, None], weight]
-        else:
-            inputs = [xy_px, weight, group.people.box]
-        return _in_chunks(self._lift_chunk, *inputs)
-
-    def _decoded(
-        self, group: ShotGroup, lifted: Lifted, focal_px: Float[np.ndarray, " shot"]
-    ) -> Lifted:
-        rays = group.centred(group.people.joints_image) / focal_px[group.owner, None, None]
-        assert group.people.joints_view is not None
-        poses_m = np.asarray(lifted.joints_root_m), group.people.joints_view[:, self._outputs]
-        pose_m = _in_chunks(with_decoded, *poses_m, rays, group.weight)
-        return lifted._replace(joints_root_m=pose_m - pose_m[:, self._root, None])
-
-    def _place(
-        self,
-        group: ShotGroup,
-        lifted: Lifted,
-        prior_px: Float[np.ndarray, " shot"],
-        prior_log_sd: Float[np.ndarray, " shot"],
-    ) -> Placement:
-        weight = group.weight[:, self._outputs]
-        xy_px = np.where(
-            weight[..., None], group.centred(group.people.joints_image[:, self._outputs]), 0
+    def _photos(self, shots: list[Shot], mount: Mount) -> list[tuple[Posed, Sized]]:
+        slots = bucket(len(shots[0].frames[0]), _PHOTO_SLOTS)
+        counts = np.array([len(shot.frames[0]) for shot in shots])
+        rows = np.where(np.arange(slots) < counts[:, None], 0, -1)
+        rows[rows == 0] = np.arange(counts.sum())
+        posed, cameras = self._pose(
+            _grid(People.concatenate([shot.frames[0] for shot in shots]), rows),
+            _stacked([_prior(shot) for shot in shots]),
+            np.tile(np.arange(slots), (len(shots), 1)),
+            1.0,
+            mount,
         )
-        pose_m, sd_m = np.asarray(lifted.joints_root_m), np.asarray(lifted.lateral_sd_m)
-        sd_px = image_sd_px(sd_m, pose_m, xy_px, weight)
-        fit = place(
-            group.padded(xy_px),
-            group.padded(pose_m),
-            group.size_px,
-            group.padded((weight > 0) / sd_px),
-            principal_point=(0.0, 0.0),
-            prior_log_focal=np.log(prior_px),
-            # The lifter repeats its errors, so all frames together count as one against the prior.
-            prior_log_focal_sd=prior_log_sd / np.sqrt(np.maximum(group.peopled_frames, 1)),
-            skeleton=self.skeleton,
+        heights_m = np.stack([_heights_m(shot, slots) for shot in shots])
+        found = _size_photos(posed, cameras, heights_m, mount, **self._names)
+        leaves, structure = jax.tree.flatten(jax.device_get((posed, found)))
+        return [structure.unflatten(own) for own in zip(*leaves, strict=True)]
+
+    def _clip(self, shot: Shot, mount: Mount, one_floor: bool) -> tuple[Posed, Sized]:
+        """The camera comes from samples of the detections, and the networks see them in pieces."""
+        people, frame = People.concatenate(shot.frames), shot.frame_of_each
+        person = np.unique(np.concatenate(shot.ids), return_inverse=True)[1]
+        count, prior = len(people), _prior(shot)
+
+        def pose(rows: np.ndarray, camera: Camera, frames: float) -> tuple[Posed, Camera]:
+            def batch(own: np.ndarray) -> Any:
+                cameras, ids = _stacked([camera] * len(own)), _grid(person, own)
+                return jax.device_get(self._pose(_grid(people, own), cameras, ids, frames, mount))
+
+            parts = on_devices(batch, rows.reshape(-1, _ROWS // _CLIP_SLOTS, _CLIP_SLOTS))
+            return jax.tree.map(lambda *x: np.concatenate(x), *parts)
+
+        rows = _samples(np.flatnonzero((people.confidence > 0).sum(-1) > 2), person)
+        frames = max((rows[0] >= 0).sum() * len(set(frame.tolist())) / max(count, 1), 1)
+        # The samples show the same people, so their errors are shared and the bars do not shrink.
+        cameras = pose(rows, prior, frames)[1]
+        camera = jax.tree.map(lambda x: x.mean(0), cameras)
+        focal_px = np.exp(np.log(cameras.focal_px / prior.focal_px).mean(0)) * prior.focal_px
+        rows = np.arange(count + -count % _ROWS or _ROWS)
+        fixed = dataclasses.replace(prior, focal_px=focal_px, log_focal_sd=np.float32(0))
+        posed = pose(np.where(rows < count, rows, -1), fixed, 1.0)[0]
+
+        # Padding is people whom nothing is known of, and each has a number of their own.
+        size = min(bucket(count, _CLIP_ROWS), 2 * bucket(count // 2 + 1, 4 * _CLIP_ROWS))
+        take = np.minimum(np.arange(size), len(rows) - 1)
+        posed = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[take], posed)
+        posed.confidence[count:] = 0
+        peopled, frame = np.unique(frame, return_inverse=True)
+        floor = 0 * frame if one_floor else frame
+        visit = np.unique(floor * count + person, return_inverse=True)[1]
+        groups = Groups(*(np.r_[x, count:size].astype("i4") for x in (frame, person, floor, visit)))
+        up = np.tile(camera.up, (size, 1))
+        if shot.ups is not None and not one_floor:
+            up[: len(peopled)] += shot.ups[peopled] - prior.up
+        up_sd = np.full(size, np.hypot(camera.up_sd, 0 if one_floor else _MOVING_TILT_SD), "f4")
+        camera = dataclasses.replace(
+            fixed, log_focal_sd=camera.log_focal_sd, up=unit(up), up_sd=up_sd
         )
-        return jax.device_get(fit)
+        found = sized(posed, camera, groups, _heights_m(shot, size), mount, **self._names)
+        return posed, jax.device_get(found)
 
-    def _joints(
-        self,
-        group: ShotGroup,
-        pose_m: Float[np.ndarray, "person joint 3"],
-        root_m: Float[np.ndarray, "person 3"],
-        focal_px: Float[np.ndarray, " shot"],
-    ) -> tuple[Float[np.ndarray, "person joint 2"], Float[np.ndarray, "person joint 3"]]:
-        """Every joint in the image and in the camera's frame."""
-        focal = focal_px[group.owner, None, None]
-        xy_px = group.people.joints_image[:, self._outputs]
-        given = group.people.confidence[:, self._outputs, None] > 0
-        believed = group.weight[:, self._outputs, None] > 0
-
-        corners = group.centred(group.people.box.reshape(-1, 2, 2)) / focal
-        angle = np.ptp(corners, axis=1).max(axis=-1, keepdims=True)
-        in_box_m = (
-            np.c_[corners.mean(axis=1), np.ones_like(angle)] * _BOX_M / np.maximum(angle, 1e-6)
-        )
-        root_m = np.where(~believed.any(axis=1) & (angle > 0), in_box_m, root_m)
-
-        joints_m = pose_m + root_m[:, None]
-        depth_m = np.maximum(joints_m[..., 2:], _NEAREST_M)
-        # The image knows better than the lifter which ray a seen joint is on.
-        rays = np.where(believed, group.centred(xy_px) / focal, joints_m[..., :2] / depth_m)
-        joints_px = np.where(given, xy_px, group.uncentred(rays * focal))
-        return joints_px, np.concatenate([rays * depth_m, depth_m], axis=-1)
+    def _pose(
+        self, people: People, cameras: Camera, ids: np.ndarray, frames: float, mount: Mount
+    ) -> tuple[Posed, Camera]:
+        others = ids.astype("i4"), np.float32(frames), np.any(cameras.log_focal_sd), mount.tilt
+        return self._pose_batch(people, cameras, *others)
 
 
-def _in_chunks(program: Callable[..., Any], *inputs: np.ndarray) -> Any:
-    people = len(inputs[0])
-    chunks = [
-        program(*(padded(x[i : i + _LIFT_CHUNK].astype("f4"), _LIFT_CHUNK) for x in inputs))
-        for i in range(0, max(people, 1), _LIFT_CHUNK)
-    ]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:people], *chunks)
+def _pose_batch(placer: Placer, *arguments: Any) -> tuple[Posed, Camera]:
+    return jax.vmap(placer.posed, (0, 0, 0, None, None, None))(*arguments)
+
+
+@jax.jit(static_argnames=("skeleton", "root"))
+def _size_photos(
+    posed: Posed, cameras: Camera, heights_m: Any, mount: Mount, **names: Any
+) -> Sized:
+    cameras = dataclasses.replace(cameras, up=cameras.up[:, None], up_sd=cameras.up_sd[:, None])
+    each = jax.vmap(functools.partial(sized, **names), (0, 0, None, 0, None))
+    return each(posed, cameras, Groups.of_photo(heights_m.shape[-1]), heights_m, mount)
+
+
+def _kind(shot: Shot) -> tuple:
+    """Photos of one kind and size run in one program."""
+    return len(shot.camera.distortion), shot.frames[0].joints_view is None
+
+
+def _prior(shot: Shot) -> Camera:
+    c = shot.camera
+    return Camera(
+        focal_px=np.float32([c.fx, c.fy]),
+        centre_px=np.float32([c.cx, c.cy]),
+        distortion=np.float32(c.distortion) if c.distortion else None,
+        size_px=np.float32([c.width, c.height]),
+        log_focal_sd=np.float32(shot.lens_is_free * c.focal_sd / c.fx),
+        up=np.float32(c.up or USUAL_UP),
+        up_sd=np.float32(c.up_sd or USUAL_UP_SD),
+    )
+
+
+def _stacked(cameras: Sequence[Camera]) -> Camera:
+    return jax.tree.map(lambda *x: np.array(x), *cameras)
+
+
+def _heights_m(shot: Shot, size: int) -> np.ndarray:
+    given = [shot.heights_m.get(i, np.nan) for ids in shot.ids for i in ids.tolist()]
+    return np.float32(given + [np.nan] * (size - len(given)))
+
+
+def _grid(values: Any, rows: Int[np.ndarray, "batch slot"]) -> Any:
+    """Those rows of each array, and zeros for -1."""
+
+    def take(x: np.ndarray) -> np.ndarray:
+        grid = np.zeros(rows.shape + x.shape[1:], "f4" if x.dtype.kind != "b" else bool)
+        grid[rows >= 0] = x[rows[rows >= 0]]
+        return grid
+
+    return jax.tree.map(take, values)
+
+
+def _samples(rows: np.ndarray, person: np.ndarray) -> Int[np.ndarray, "sample slot"]:
+    """Each spreads over everyone and over the whole shot. They fill whole batches."""
+    rows, together = rows[np.argsort(person[rows], kind="stable")], _ROWS // _CLIP_SLOTS
+    if len(rows) <= _CLIP_SLOTS:
+        return np.tile(padded(rows + 1, _CLIP_SLOTS) - 1, (together, 1))
+    count = min(-(-len(rows) // _ROWS) * together, _MOST_SAMPLES)
+    picks = np.linspace(0, len(rows) - 1, count * _CLIP_SLOTS).round().astype(int)
+    return rows[picks].reshape(_CLIP_SLOTS, count).T
+
+
+def _layout(shot: Shot, absent: int) -> np.ndarray:
+    """The detections as terms see them: [person] for a photo, and [frame, id] for a clip."""
+    ids = np.concatenate(shot.ids)
+    if len(shot.frames) == 1:
+        return np.arange(len(ids))
+    rows = np.full((len(shot.frames), ids.max() + 1), absent)
+    rows[shot.frame_of_each, ids] = np.arange(len(ids))
+    return rows
+
+
+def _placed(shot: Shot, posed: Posed, found: Sized, one_floor: bool) -> PlacedShot:
+    frames, count = len(shot.frames), sum(map(len, shot.frames))
+    lens, depth_sd_m, camera = found.camera, found.depth_sd_m[:count], shot.camera
+    joints_m = found.joints_m[:count].astype(float)
+    changes: dict[str, Any] = {}
+    if shot.lens_is_free:
+        fx, fy = lens.focal_px.tolist()
+        sd = fx * float(lens.log_focal_sd)
+        changes = {"fx": fx, "fy": fy, "focal_sd": sd, "focal_source": "estimated"}
+    elif camera.focal_sd:  # EXIF keeps its value, but is not exact.
+        depth_sd_m = np.hypot(depth_sd_m, joints_m[..., 2].mean(-1) * camera.focal_sd / camera.fx)
+
+    normal, height_m, seen, _ = found.floors
+    if one_floor or not count:
+        up, up_sd = lens.up[0], lens.up_sd[0]
+        floors = [Floor(_triple(normal[0]), float(height_m[0])) if seen[0] else None] * frames
+    else:
+        peopled = np.flatnonzero([len(frame) for frame in shot.frames])
+        up, up_sd = unit(lens.up[: len(peopled)].mean(0)), lens.up_sd[: len(peopled)].mean()
+        sums = np.zeros((frames, 5))
+        sums[peopled] = (np.c_[normal, height_m, seen] * seen[:, None])[: len(peopled)]
+        blurred = gaussian_filter1d(sums, _FLOOR_BLUR_FRAMES, axis=0, mode="constant")
+        floors = [
+            Floor(_triple(unit(row[:3])), float(row[3] / row[4])) if there else None
+            for row, there in zip(blurred, sums[:, 4], strict=True)
+        ]
+    camera = dataclasses.replace(camera, up=_triple(up), up_sd=float(up_sd), **changes)
+    cameras = [camera] * frames
+    if shot.ups is not None and not one_floor:
+        ups = unit(shot.ups + up - shot.camera.up)
+        cameras = [dataclasses.replace(camera, up=_triple(own)) for own in ups]
+    people = posed.confidence[:count], depth_sd_m, found.height_m[:count], found.measured[:count]
+    return PlacedShot(joints_m, *people, cameras, floors)
+
+
+def _triple(vector: np.ndarray) -> tuple[float, float, float]:
+    x, y, z = vector.tolist()
+    return x, y, z

@@ -1,4 +1,4 @@
-"""What the user says of time and of people's heights."""
+"""What the user says of time, of people's heights and of the camera's mount."""
 
 import dataclasses
 import numbers
@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.placement.term import Terms
+from mp3d_jax.placement.term import Terms, as_terms
 from mp3d_jax.tracking.identities import ASSUMED_FPS
 
 Heights = float | Mapping[Any, float] | None
@@ -18,6 +18,7 @@ Heights = float | Mapping[Any, float] | None
 _HEIGHTS_M = 0.3, 2.8
 _CUT_OFFS_HZ = 0.1, 1000.0
 _RATES = 0.001, 1e5
+_CAMERA_HEIGHTS_M = 0.01, 1000.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +40,15 @@ class Settings:
             raise Mp3dError(
                 f"The capture rate is {self.capture_fps!r}; give frames a second, such as 240."
             )
+        if self.camera_height is not None and not _within(self.camera_height, *_CAMERA_HEIGHTS_M):
+            raise Mp3dError(
+                f"The camera's height is {self.camera_height!r}; give metres above the floor."
+            )
+        if self.tilt is not None and not _within(self.tilt, -90, 90):
+            raise Mp3dError(
+                f"The tilt is {self.tilt!r}; give degrees from -90 to 90. Looking down is positive."
+            )
+        as_terms(self.terms)
         for person, height in self._heights().items():
             if person is not None and not (isinstance(person, int | np.integer) and person >= 0):
                 raise Mp3dError(f"A height is given for {person!r}; give an id, such as 0.")

@@ -1,23 +1,26 @@
-"""Shots, and groups of them laid out for the solver."""
+"""A shot as placement takes it and gives it back, and what its images say of its camera."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from mp3d_jax.geometry.people import People
-from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.inference.detections import stray_joints
-from mp3d_jax.scene import Camera
+from mp3d_jax.geometry.rotations import unit
+from mp3d_jax.scene import Camera, Floor
+
+_VIEWS_OF_A_MOVING_CAMERA = 2
+"""The frames of a shot show one background and repeat their errors, so they count as one image,
+or as this many if the camera may move."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Shot:
     """Frames from one camera.
 
-    A focal length that is "assumed", or "estimated" by the camera network, is a prior for
-    placement to refine. Any other stays fixed. Each has `focal_sd` as its error bar.
+    A focal length that is "assumed" or "estimated" is a prior for placement to refine. Any other
+    stays fixed. Each has `focal_sd` as its error bar.
     """
 
     camera: Camera
@@ -28,56 +31,56 @@ class Shot:
     """Of those people, by id, whose height the user gave."""
     still: bool = False
     """Whether the camera is known not to move."""
-    up: Float[np.ndarray, "3"] | None = None
-    """Against gravity, in the camera's frame, on average over the shot."""
-    up_sd: float = 0.0
-    """Radians."""
+    ups: Float[np.ndarray, "frame 3"] | None = None
+    """What the pixels say of gravity in each frame, where the camera may move."""
+
+    @property
+    def lens_is_free(self) -> bool:
+        return self.camera.focal_source in ("assumed", "estimated")
+
+    @property
+    def frame_of_each(self) -> Int[np.ndarray, " detection"]:
+        return np.repeat(np.arange(len(self.frames)), [len(frame) for frame in self.frames])
 
 
-class ShotGroup:
-    """Shots that are solved together: cameras by shot, and everyone in flat arrays.
+@dataclasses.dataclass(frozen=True, eq=False)
+class PlacedShot:
+    """Everyone in a shot, frame after frame, with the lifter's joints."""
 
-    To the solver a shot is one scene, with everyone in every frame as a person of their own. So
-    one crowded frame adds no padding to the others.
-    """
+    joints_m: Float[np.ndarray, "detection joint 3"]
+    confidence: Float[np.ndarray, "detection joint"]
+    """0 for a joint that was not believed."""
+    depth_sd_m: Float[np.ndarray, " detection"]
+    height_m: Float[np.ndarray, " detection"]
+    measured: Bool[np.ndarray, " detection"]
+    cameras: Sequence[Camera]
+    """Of each frame. They differ only in `up`."""
+    floors: Sequence[Floor | None]
 
-    def __init__(self, shots: list[Shot], skeleton: Skeleton, shape: tuple[int, int]) -> None:
-        self.shots, self._shape = shots, shape
-        counts = np.array([sum(map(len, shot.frames)) for shot in shots])
-        self.slots = np.nonzero(np.arange(shape[1]) < counts[:, None])
-        self.owner = self.slots[0]
 
-        self.people = People.concatenate([frame for shot in shots for frame in shot.frames])
-        self.weight = self.people.confidence * ~stray_joints(self.people, skeleton)
-        """The confidence of each joint that is believed, else 0."""
-
-        filled = shots + shots[:1] * (shape[0] - len(shots))
-        cameras = [shot.camera for shot in filled]
-        self.size_px = np.array([(c.width, c.height) for c in cameras], float)
-        self.guess_px = np.array([c.fx for c in cameras])
-        self.guess_log_sd = np.array([c.focal_sd / c.fx for c in cameras])
-        self.peopled_frames = np.array([sum(len(f) > 0 for f in shot.frames) for shot in filled])
-        # Two joints fit any lens.
-        telling = np.isin(np.arange(shape[0]), self.owner[np.sum(self.weight > 0, axis=-1) > 2])
-        self.assumed = np.array([c.focal_source == "assumed" for c in cameras])
-        self.free = telling & (self.assumed | [c.focal_source == "estimated" for c in cameras])
-        """Whose focal length is to be estimated."""
-        self._centre_px = np.array([(c.cx, c.cy) for c in cameras])[self.owner, None]
-        self._squash = np.array([(1, c.fx / c.fy) for c in cameras])[self.owner, None]
-
-    def centred(
-        self, xy_px: Float[np.ndarray, "person point 2"]
-    ) -> Float[np.ndarray, "person point 2"]:
-        """From the principal point, and as if the pixels were square."""
-        return (xy_px - self._centre_px) * self._squash
-
-    def uncentred(
-        self, centred_px: Float[np.ndarray, "person point 2"]
-    ) -> Float[np.ndarray, "person point 2"]:
-        return centred_px / self._squash + self._centre_px
-
-    def padded(self, values: np.ndarray) -> np.ndarray:
-        """From one row a person to the solver's [shot, person]."""
-        grid = np.zeros((*self._shape, *values.shape[1:]), np.float32)
-        grid[self.slots] = values
-        return grid
+def with_pixel_evidence(shot: Shot) -> Shot:
+    """Pools the `camera` that some of its frames' people bring into the shot's prior."""
+    seen = [(i, frame.camera) for i, frame in enumerate(shot.frames) if frame.camera is not None]
+    camera, ups = shot.camera, None
+    lenses = [(c.focal_px[0], c.log_focal_sd) for _, c in seen if c.log_focal_sd is not None]
+    if lenses and shot.lens_is_free:
+        focals, sds = np.array(lenses, float).T
+        precision = np.maximum(sds, 1e-3) ** -2
+        log_focal = np.average(np.log(focals), weights=precision)
+        total = precision.mean() * min(len(sds), 1 if shot.still else _VIEWS_OF_A_MOVING_CAMERA)
+        if camera.focal_source == "estimated":  # From ambiguous EXIF.
+            tagged = (camera.fx / camera.focal_sd) ** 2
+            log_focal = np.average([log_focal, np.log(camera.fx)], weights=[total, tagged])
+            total += tagged
+        fx = float(np.exp(log_focal))
+        fy, sd = fx * camera.fy / camera.fx, float(fx / np.sqrt(total))
+        camera = dataclasses.replace(camera, fx=fx, fy=fy, focal_sd=sd, focal_source="estimated")
+    if rows := [(i, c.up_sd, *np.asarray(c.up)) for i, c in seen if c.up is not None]:
+        frames, sds, *axes = np.array(rows, float).T
+        precision = np.maximum(sds, 1e-3) ** -2
+        x, y, z = unit(np.array(axes) @ precision).tolist()
+        camera = dataclasses.replace(camera, up=(x, y, z), up_sd=float(precision.mean() ** -0.5))
+        if len(rows) > 1 and not shot.still:
+            every = np.arange(len(shot.frames))
+            ups = unit(np.stack([np.interp(every, frames, axis) for axis in axes], axis=-1))
+    return dataclasses.replace(shot, camera=camera, ups=ups) if seen else shot

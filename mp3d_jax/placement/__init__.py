@@ -1,6 +1,7 @@
 """Where people stand and what lens saw them, from anyone's 2D and 3D joints."""
 
-from mp3d_jax.placement.api import place, place_clip
+from mp3d_jax.placement.api import least_squares, place, place_clip
+from mp3d_jax.placement.flat import LeastSquares
 from mp3d_jax.placement.losses import Loss
 from mp3d_jax.placement.result import Placement
 from mp3d_jax.placement.rounds import PlacedPoses, lift_and_place
@@ -9,6 +10,7 @@ from mp3d_jax.placement.terms import body_size, common_floor, focal_prior, smoot
 
 __all__ = [
     "Estimate",
+    "LeastSquares",
     "Loss",
     "PlacedPoses",
     "Placement",
@@ -16,6 +18,7 @@ __all__ = [
     "body_size",
     "common_floor",
     "focal_prior",
+    "least_squares",
     "lift_and_place",
     "place",
     "place_clip",

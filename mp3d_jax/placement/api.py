@@ -1,4 +1,4 @@
-"""`place` and `place_clip`: broadcasting, and the choice of solver."""
+"""`place`, `place_clip` and `least_squares`: broadcasting, and the choice of solver."""
 
 import functools
 import math
@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike
 
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.placement.arguments import (
+    PRIOR_LOG_FOCAL_SD,
     ArgumentError,
     CameraArguments,
     Pair,
@@ -18,14 +19,15 @@ from mp3d_jax.placement.arguments import (
     batch_shape,
     joint_shape,
 )
-from mp3d_jax.placement.fits import coupled_fit, plain_fit
+from mp3d_jax.placement.fits import coupled_fit, make_objective, plain_fit
+from mp3d_jax.placement.flat import LeastSquares
 from mp3d_jax.placement.losses import Loss
+from mp3d_jax.placement.objective import NOISE
 from mp3d_jax.placement.problem import Inputs, Settings
 from mp3d_jax.placement.result import Placement
 from mp3d_jax.placement.term import Term, Terms, as_terms
 
-PRIOR_LOG_FOCAL_SD = 0.4
-"""Two of these either side of 60 degrees span 29 to 104 degrees."""
+MAX_ITERATIONS = 100
 
 
 def place(
@@ -40,7 +42,7 @@ def place(
     prior_log_focal_sd: ArrayLike = PRIOR_LOG_FOCAL_SD,
     skeleton: Skeleton | None = None,
     loss: Loss = "squared",
-    max_iterations: int = 100,
+    max_iterations: int = MAX_ITERATIONS,
     terms: Terms = (),
     principal_point_sd: ArrayLike | None = None,
     aspect: ArrayLike | None = None,
@@ -92,7 +94,7 @@ def place_clip(
     prior_log_focal_sd: ArrayLike = PRIOR_LOG_FOCAL_SD,
     skeleton: Skeleton | None = None,
     loss: Loss = "squared",
-    max_iterations: int = 100,
+    max_iterations: int = MAX_ITERATIONS,
     terms: Terms = (),
     principal_point_sd: ArrayLike | None = None,
     aspect: ArrayLike | None = None,
@@ -115,6 +117,38 @@ def place_clip(
     )
 
 
+def least_squares(
+    joints_image: ArrayLike,
+    joints_root: ArrayLike,
+    image_size: Pair,
+    weights: ArrayLike | None = None,
+    focal: ArrayLike | None = None,
+    *,
+    skeleton: Skeleton | None = None,
+    loss: Loss = "squared",
+    terms: Terms = (),
+    **camera: Any,
+) -> LeastSquares:
+    """The cost that `place` minimises with these arguments, for one scene and any solver.
+
+    It starts from the fit without terms. Without `weights`, the noise is no unknown of the problem:
+    it is held at the value that `place` estimates.
+    """
+    lens, terms = CameraArguments(image_size, focal, **camera), as_terms(terms)
+    joints = _arrays(joints_image, joints_root, weights)
+    inputs, batch = _inputs(*joints, lens, None, skeleton, loss)
+    if batch:
+        raise ArgumentError(f"least_squares: expected one scene, received a batch of {batch}")
+    settings = Settings(skeleton, loss, weights is None, MAX_ITERATIONS)
+    objective = make_objective(inputs, lens.coefficients(), terms, settings)
+    start = objective.start
+    if weights is None:
+        noise = _place(*joints, lens, terms, None, skeleton, loss, MAX_ITERATIONS).noise
+        log_noise = jnp.log(jnp.maximum(noise**2, objective.least_variance)) / 2
+        start = start._replace(shared=start.shared.at[NOISE].set(log_noise))
+    return LeastSquares(objective, start)
+
+
 def _arrays(image: Any, root: Any, weights: Any) -> tuple[Array, Array, Array | None]:
     """`jit` would take nested lists for many separate numbers."""
     return jnp.asarray(image), jnp.asarray(root), None if weights is None else jnp.asarray(weights)
@@ -132,6 +166,31 @@ def _place(
     loss: Loss,
     max_iterations: int,
 ) -> Placement:
+    inputs, batch = _inputs(
+        joints_image, joints_root, weights, camera, frame_correlation, skeleton, loss
+    )
+    settings = Settings(skeleton, loss, weights is None, max_iterations)
+
+    def fit(inputs: Inputs) -> Placement:
+        if camera.is_plain() and not terms:
+            return plain_fit(inputs, settings)
+        return coupled_fit(inputs, camera.coefficients(), terms, settings)
+
+    if not batch:
+        return fit(inputs)
+    return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), jax.vmap(fit)(inputs))
+
+
+def _inputs(
+    joints_image: Array,
+    joints_root: Array,
+    weights: Array | None,
+    camera: CameraArguments,
+    frame_correlation: Array | None,
+    skeleton: Skeleton | None,
+    loss: Loss,
+) -> tuple[Inputs, tuple[int, ...]]:
+    """Checked and broadcast, with one axis for all scenes if there is a batch; and its shape."""
     axes = ("person", "joint") if frame_correlation is None else ("frame", "person", "joint")
     dtype = jnp.promote_types(jnp.result_type(joints_image, joints_root, float), jnp.float32)
     shape = joint_shape(joints_image, joints_root, axes, skeleton)
@@ -156,18 +215,9 @@ def _place(
         "frame_correlation": (either(frame_correlation, 0.0), ()),
     }
     batch = batch_shape(arguments)
-    settings = Settings(skeleton, loss, weights is None, max_iterations)
-
-    def fit(*values: Array) -> Placement:
-        if camera.is_plain() and not terms:
-            return plain_fit(Inputs(*values), settings)
-        return coupled_fit(Inputs(*values), camera.coefficients(), terms, settings)
-
     scenes = (math.prod(batch),) if batch else ()
-    values = [
+    values = (
         jnp.broadcast_to(jnp.asarray(value, dtype), batch + own).reshape(scenes + own)
         for value, own in arguments.values()
-    ]
-    if not batch:
-        return fit(*values)
-    return jax.tree.map(lambda x: x.reshape(batch + x.shape[1:]), jax.vmap(fit)(*values))
+    )
+    return Inputs(*values), batch

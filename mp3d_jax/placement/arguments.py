@@ -10,6 +10,9 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.cameras import ASSUMED_FOV_DEG, focal_from_fov
 from mp3d_jax.geometry.skeletons import Skeleton
 
+PRIOR_LOG_FOCAL_SD = 0.4
+"""Two of these either side of 60 degrees span 29 to 104 degrees."""
+
 Pair: TypeAlias = ArrayLike | Sequence
 """A tuple of two numbers or arrays [...], or one array [..., 2]."""
 
@@ -21,13 +24,13 @@ class ArgumentError(Mp3dError, ValueError):
 class CameraArguments(NamedTuple):
     image_size: Pair
     focal: ArrayLike | None
-    principal_point: Pair | None
-    prior_log_focal: ArrayLike | None
-    prior_log_focal_sd: ArrayLike
-    principal_point_sd: ArrayLike | None
-    aspect: ArrayLike | None
-    log_aspect_sd: ArrayLike | None
-    distortion: ArrayLike | Sequence | None
+    principal_point: Pair | None = None
+    prior_log_focal: ArrayLike | None = None
+    prior_log_focal_sd: ArrayLike = PRIOR_LOG_FOCAL_SD
+    principal_point_sd: ArrayLike | None = None
+    aspect: ArrayLike | None = None
+    log_aspect_sd: ArrayLike | None = None
+    distortion: ArrayLike | Sequence | None = None
 
     def prior_focal(self) -> Array:
         if self.focal is not None:

@@ -5,10 +5,10 @@ import functools
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from mp3d_jax.placement import blocks
-from mp3d_jax.placement.chunks import by_people
 from mp3d_jax.placement.losses import Loss, loss_slopes, total_loss
 from mp3d_jax.placement.problem import PERSON_AXES, SCALE, Params, Problem
+from mp3d_jax.placement.solvers import blocks
+from mp3d_jax.placement.solvers.chunks import by_people
 
 
 def reprojection(

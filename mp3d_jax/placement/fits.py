@@ -8,7 +8,6 @@ from jaxtyping import Array
 
 from mp3d_jax.geometry.cameras import Camera
 from mp3d_jax.placement import cost
-from mp3d_jax.placement.coupled import minimise
 from mp3d_jax.placement.first_guess import first_guess
 from mp3d_jax.placement.objective import Objective
 from mp3d_jax.placement.problem import (
@@ -20,9 +19,13 @@ from mp3d_jax.placement.problem import (
     make_problem,
 )
 from mp3d_jax.placement.result import Placement
-from mp3d_jax.placement.solver import Solution, lens_in_range, solve
+from mp3d_jax.placement.solvers.banded import Unknowns
+from mp3d_jax.placement.solvers.coupled import Report, minimise
+from mp3d_jax.placement.solvers.solver import Solution, lens_in_range, solve
 from mp3d_jax.placement.term import Term
 from mp3d_jax.placement.uncertainty import log_standard_deviations
+
+_WORST_MISFIT, _SMALLEST_PX = 0.6, 0.5
 
 
 def plain_fit(inputs: Inputs, settings: Settings) -> Placement:
@@ -31,26 +34,35 @@ def plain_fit(inputs: Inputs, settings: Settings) -> Placement:
     params, pinned, converged = _solve(problem, settings)
     centroid_m = centroid_cam_m(params, problem)
     log_focal_sd, log_depth_sd = log_standard_deviations(params, pinned, problem, settings.loss)
+    misfit, fits = _misfit(cost.reprojection(params.people, params.lens, problem), problem)
     return Placement(
         focal=inputs.prior_focal / params.lens,
         translation=(centroid_m - problem.centroid_m).T.reshape(*shape, 3),
         log_focal_sd=log_focal_sd,
         depth_sd=(centroid_m[2] * log_depth_sd).reshape(shape),
         cost=cost.total(params, problem, settings.loss),
-        converged=converged,
+        converged=converged & fits,
         noise=jnp.sqrt(params.variance),
         aspect=inputs.aspect,
         principal_point=inputs.principal_point,
         size=jnp.ones(shape[-1], centroid_m.dtype),
         unknowns={},
+        misfit=misfit.reshape(shape),
     )
 
 
 def coupled_fit(
     inputs: Inputs, distortion: Array | None, terms: tuple[Term, ...], settings: Settings
 ) -> Placement:
-    """Starts from the plain fit to what an ideal pinhole would have seen."""
-    shape, dtype = inputs.weights.shape[:-1], inputs.weights.dtype
+    objective = make_objective(inputs, distortion, terms, settings)
+    return placement_at(objective, *minimise(objective))
+
+
+def make_objective(
+    inputs: Inputs, distortion: Array | None, terms: tuple[Term, ...], settings: Settings
+) -> Objective:
+    """It starts from the plain fit to what an ideal pinhole would have seen."""
+    dtype = inputs.weights.dtype
     distortion = None if distortion is None else distortion.astype(dtype)
     focal_px = inputs.prior_focal * jnp.array([1, inputs.aspect])
     given = given_joints(inputs.joints_image, inputs.joints_root, inputs.weights)
@@ -64,9 +76,12 @@ def coupled_fit(
         )
     )
     guess = _solve(jax.lax.stop_gradient(problem), settings).params
-    objective = Objective(inputs, distortion, terms, settings, problem, guess)
-    x, report = minimise(objective)
+    return Objective(inputs, distortion, terms, settings, problem, guess)
 
+
+def placement_at(objective: Objective, x: Unknowns, report: Report) -> Placement:
+    shape, problem, residuals = objective.shape, objective.problem, objective.residuals(x)
+    misfit, fits = _misfit(residuals.joints, problem)
     estimate, variance = objective.estimate(x), objective.variance(x)
     depth_m = objective.depth_m(x).reshape(shape) * estimate.size
     log_depth_variance = report.log_depth_variance.reshape(shape)
@@ -80,14 +95,26 @@ def coupled_fit(
         translation=estimate.translation,
         log_focal_sd=jax.lax.stop_gradient(log_focal_sd),
         depth_sd=jax.lax.stop_gradient(depth_sd),
-        cost=variance * objective.fit(objective.residuals(x), variance),
-        converged=(report.sound > 0) & lens_in_range(inputs.prior_focal / estimate.focal),
+        cost=variance * objective.fit(residuals, variance),
+        converged=(report.sound > 0) & lens_in_range(estimate.prior_focal / estimate.focal) & fits,
         noise=jnp.sqrt(variance),
         aspect=estimate.aspect,
         principal_point=estimate.principal_point,
         size=estimate.size,
         unknowns=estimate.unknowns,
+        misfit=misfit.reshape(shape),
     )
+
+
+def _misfit(residuals: Array, problem: Problem) -> tuple[Array, Array]:
+    """Each person's, and whether most people fit. One bad pose does not spoil a scene."""
+    residuals, problem = jax.lax.stop_gradient((residuals, problem))
+    extent = ((problem.weights * problem.joints_px) ** 2).sum((0, 2))
+    misfit = jnp.sqrt((residuals**2).sum((0, 2)) / jnp.where(problem.sized, extent, 1))
+    # Joints in fractions of the image fit well, as people kilometres away.
+    tiny = (extent < _SMALLEST_PX**2 * (problem.weights**2).sum(-1)) & (problem.long_side_px > 16)
+    misfit = jnp.where(problem.sized & tiny, 1, misfit)
+    return misfit, 2 * (misfit > _WORST_MISFIT).sum() <= problem.sized.sum()
 
 
 def _problem(inputs: Inputs) -> Problem:

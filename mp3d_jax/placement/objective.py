@@ -13,7 +13,6 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
 from mp3d_jax.geometry.cameras import Camera
-from mp3d_jax.placement.banded import Layout, Unknowns
 from mp3d_jax.placement.losses import total_loss
 from mp3d_jax.placement.problem import (
     SCALE,
@@ -23,6 +22,7 @@ from mp3d_jax.placement.problem import (
     Problem,
     Settings,
 )
+from mp3d_jax.placement.solvers.banded import Layout, Unknowns
 from mp3d_jax.placement.term import Estimate, Term
 from mp3d_jax.placement.terms import reprojection
 
@@ -89,6 +89,16 @@ class Objective:
         fixed = (self.problem.long_side_px / 100) ** 2 if self.settings.estimate_noise else 1
         return jnp.where(self.dof > 0, jnp.exp(2 * x.shared[NOISE]), fixed)
 
+    def idle(self) -> Unknowns:
+        """Which unknowns no residual moves: a known camera, the noise, and absent people."""
+        people = jnp.broadcast_to(~self.problem.sized[:, None], (len(self._scale), 3))
+        shared = jnp.zeros_like(self.start.shared, bool).at[:NOISE].set(self._camera_sd == 0)
+        return Unknowns(
+            people.reshape(self.start.people.shape),
+            jnp.full(self.layout.people, not any(term.resizes for term in self.terms)),
+            shared.at[NOISE].set(True),
+        )
+
     def depth_m(self, x: Unknowns) -> Float[Array, " person"]:
         """Of each centroid, at size 1."""
         focal = self.inputs.prior_focal * jnp.exp(self._camera(x)[FOCAL])
@@ -141,7 +151,10 @@ class Objective:
 
     def residuals(self, x: Unknowns) -> Residuals:
         estimate, problem = self.estimate(x), self.problem
-        joints = reprojection(estimate, self.inputs.joints_image, self.inputs.weights)
+        seen = estimate
+        if not self.settings.lens_from_joints:
+            seen = self.estimate(x._replace(shared=x.shared.at[:NOISE].set(0)))
+        joints = reprojection(seen, self.inputs.joints_image, self.inputs.weights)
         joints = jnp.moveaxis(joints, -1, 0).reshape(problem.joints_px.shape)
         camera = self._camera(x) / jnp.where(self._camera_sd > 0, self._camera_sd, 1)
         others = [

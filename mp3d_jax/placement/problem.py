@@ -12,8 +12,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.placement.chunks import by_people
 from mp3d_jax.placement.losses import Loss
+from mp3d_jax.placement.solvers.chunks import by_people
 
 SCALE = 2
 """The column of `Params.people` that holds the scale."""
@@ -46,6 +46,8 @@ class Settings(NamedTuple):
     loss: Loss
     estimate_noise: bool
     max_iterations: int
+    lens_from_joints: bool = True
+    """If not, only the prior and the terms move the camera. That needs the general solver."""
 
 
 class Params(NamedTuple):

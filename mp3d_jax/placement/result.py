@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 from jaxtyping import Array, Bool, Float
 
+from mp3d_jax.geometry.export import exportable
 
+
+@exportable
 class Placement(NamedTuple):
-    """For a clip, `translation` and `depth_sd` have a frame axis before the person axis."""
+    """For a clip, `translation`, `depth_sd` and `misfit` have a frame axis too."""
 
     focal: Float[Array, "*batch"]
     """In pixels, along x."""
@@ -28,3 +31,5 @@ class Placement(NamedTuple):
     """The factor on each person's `joints_root`; 1 unless a term frees it."""
     unknowns: dict[str, Array]
     """Those that the terms declared."""
+    misfit: Float[Array, "*batch person"]
+    """The reprojection error over the person's extent in the image: about 0.1 for a good pose."""

@@ -1,24 +1,24 @@
 """`lift_and_place`: from 2D joints to placed joints, with any lifter, as one pure function."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from mp3d_jax.geometry.cameras import Camera
-from mp3d_jax.placement.api import PRIOR_LOG_FOCAL_SD, place, place_clip
+from mp3d_jax.geometry.export import exportable
+from mp3d_jax.placement.api import place, place_clip
 from mp3d_jax.placement.arguments import ArgumentError, CameraArguments, Pair
 from mp3d_jax.placement.result import Placement
 
-Values = TypeVar("Values", Array, np.ndarray)
-
+ROUNDS = 5
 _SHARED_ERROR = 1.5
 """A lifter errs in several joints at once, so each says less than it seems to."""
 
 
+@exportable
 class PlacedPoses(NamedTuple):
     joints_camera: Float[Array, "*batch person joint 3"]
     """In metres: the lifted pose at its size, plus its translation."""
@@ -34,7 +34,7 @@ def lift_and_place(
     image_size: Pair,
     focal: ArrayLike | None = None,
     *,
-    rounds: int = 5,
+    rounds: int = ROUNDS,
     through_solver: bool = True,
     clip: bool = False,
     **options: Any,
@@ -65,19 +65,17 @@ def lift_and_place(
     given = jnp.isfinite(joints_image).all(-1) & (confidence > 0)
     joints_image = jnp.where(given[..., None], joints_image, 0.0)
     confidence = jnp.where(given, confidence, 0.0)
-    known = {"image_size": image_size, "focal": focal, "prior_log_focal_sd": PRIOR_LOG_FOCAL_SD}
-    camera = CameraArguments._make(map((known | options).get, CameraArguments._fields))
+    lens = {name: value for name, value in options.items() if name in CameraArguments._fields}
+    camera = CameraArguments(image_size, focal, **lens)
 
     def one_round(guess: tuple[Array, ...]) -> PlacedPoses:
         fx, aspect, cx, cy = (jnp.expand_dims(x, tuple(range(1 - axes, 0))) for x in guess)
         focal_px, centre_px = jnp.stack([fx, fx * aspect], -1), jnp.stack([cx, cy], -1)
         rays = Camera(focal_px, centre_px, camera.coefficients()).rays(joints_image)
         lifted = lift(rays, confidence)
-        pose_m = lifted.joints_root_m
-        sd_m = jnp.where(given, lifted.lateral_sd_m, 1)
-        sd_px = image_sd_px(sd_m, pose_m, joints_image, confidence)
+        pose_m, weights = lifted.joints_root_m, joint_weights(lifted, joints_image, confidence)
         solve = place_clip if clip else place
-        fit = solve(joints_image, pose_m, image_size, given / sd_px, focal, **options)
+        fit = solve(joints_image, pose_m, image_size, weights, focal, **options)
         fit = fit if through_solver else jax.lax.stop_gradient(fit)
         size = (fit.size[..., None, :] if clip else fit.size)[..., None, None]
         return PlacedPoses(size * pose_m + fit.translation[..., None, :], fit, lifted)
@@ -98,17 +96,15 @@ def lift_and_place(
     return jax.tree.map(lambda x: x[-1], jax.lax.scan(step, guess, length=rounds)[1])
 
 
-def image_sd_px(
-    lateral_sd_m: Float[Values, "*batch joint"],
-    pose_m: Float[Values, "*batch joint 3"],
-    joints_px: Float[Values, "*batch joint 2"],
-    weight: Float[Values, "*batch joint"],
-) -> Float[Values, "*batch joint"]:
-    """A lifter's errors at the scale of each person's image. It keeps NumPy arrays on the host."""
-    share = (weight / weight.sum(-1, keepdims=True).clip(min=1e-9))[..., None]
+def joint_weights(
+    lifted: Any, joints_px: Float[Array, "*batch joint 2"], confidence: Float[Array, "*batch joint"]
+) -> Float[Array, "*batch joint"]:
+    """For `place`: one over a lifter's errors, at the scale of each person's image."""
+    share = (confidence / confidence.sum(-1, keepdims=True).clip(min=1e-9))[..., None]
 
-    def extent(xy: Values) -> Values:
+    def extent(xy: Array) -> Array:
         offsets = xy - (share * xy).sum(-2, keepdims=True)
         return ((share * offsets**2).sum((-2, -1)) + 1e-6) ** 0.5
 
-    return _SHARED_ERROR * lateral_sd_m * (extent(joints_px) / extent(pose_m[..., :2]))[..., None]
+    given, px_per_m = confidence > 0, extent(joints_px) / extent(lifted.joints_root_m[..., :2])
+    return given / (_SHARED_ERROR * jnp.where(given, lifted.lateral_sd_m, 1) * px_per_m[..., None])

@@ -21,7 +21,6 @@ from mp3d_jax.placement.term import Estimate, Term
 Numbers: TypeAlias = ArrayLike | Sequence
 
 _SMALLEST_SD = 1e-4  # Stands in for 0.
-_CAMERA_HEIGHT_M, _CAMERA_HEIGHT_SD_M = 1.5, 100.0
 _BLEND_M = 0.03
 """Feet whose heights differ by less than about this both count as the lowest."""
 _JITTER_ALONG, _JITTER_ACROSS = 5e-4, 2e-5
@@ -66,6 +65,9 @@ def common_floor(
     clearance_m: Numbers = 0.08,
     up: Numbers = (0.0, -1.0, 0.0),
     up_sd: ArrayLike = 0.5,
+    camera_height: ArrayLike = 1.5,
+    camera_height_sd: ArrayLike = 100.0,
+    reach: ArrayLike = np.inf,
 ) -> Term:
     """Everyone's lowest given foot is on one plane, which in a clip needs a still camera.
 
@@ -77,12 +79,15 @@ def common_floor(
         clearance_m: Likewise: such a joint's height above the floor. The default is an ankle's.
         up: The expected direction against gravity, in the camera's frame.
         up_sd: Its standard deviation in radians.
+        camera_height, camera_height_sd: The expected height above the floor, in metres.
+        reach: Beyond about this many `sd_m`, the floor lets go of someone.
     """
-    params = {"sd_m": sd_m, "clearance_m": clearance_m, "up": up, "up_sd": up_sd}
+    params = {"sd_m": sd_m, "clearance_m": clearance_m, "up": up, "up_sd": up_sd, "reach": reach}
+    params |= {"height": camera_height, "height_sd": camera_height_sd}
     term = _separate(_floor_under(tuple(map(int, feet))), params)
     if term.params["up"].shape != (3,):
         raise ArgumentError(f"common_floor: expected up of shape (3,), received {np.shape(up)}")
-    start = {"floor_up": unit(term.params["up"]), "camera_height": _CAMERA_HEIGHT_M}
+    start = {"floor_up": unit(term.params["up"]), "camera_height": term.params["height"]}
     return dataclasses.replace(term, unknowns=start)
 
 
@@ -92,7 +97,15 @@ def _floor_under(feet: tuple[int, ...]) -> Callable[..., tuple[Array, ...]]:
 
 
 def _floor(
-    estimate: Estimate, sd_m: Array, clearance_m: Array, up: Array, up_sd: Array, feet: tuple
+    estimate: Estimate,
+    sd_m: Array,
+    clearance_m: Array,
+    up: Array,
+    up_sd: Array,
+    reach: Array,
+    height: Array,
+    height_sd: Array,
+    feet: tuple,
 ) -> tuple[Array, ...]:
     joints = estimate.given.shape[-1]
     if not feet or not all(-joints <= foot < joints for foot in feet):
@@ -102,14 +115,19 @@ def _floor(
     normal, given = unit(direction), estimate.given[..., feet]
     height_m = (estimate.joints_camera[..., feet, :] * normal).sum(-1) + camera_m
     height_m /= estimate.size[:, None]
-    share = jax.nn.softmax(jnp.where(given, -height_m / _BLEND_M, -1e9))
-    above_m = (share * height_m).sum(-1) - clearance_m
+    above_m = (lowest_shares(height_m, given) * height_m).sum(-1) - clearance_m
+    miss = jnp.where(given.any(-1), above_m, 0) / jnp.maximum(sd_m, _SMALLEST_SD)
     return (
-        jnp.where(given.any(-1), above_m, 0) / jnp.maximum(sd_m, _SMALLEST_SD),
+        miss * jax.lax.rsqrt(1 + (miss / reach) ** 2),
         _prior(estimate, normal - unit(up), up_sd),
-        _prior(estimate, camera_m - _CAMERA_HEIGHT_M, _CAMERA_HEIGHT_SD_M),
+        _prior(estimate, camera_m - height, height_sd),
         jnp.log((direction**2).sum()),  # Nothing else fixes its length.
     )
+
+
+def lowest_shares(height_m: Array, among: ArrayLike = True) -> Array:
+    """Weights that pick the lowest joint, smoothly."""
+    return jax.nn.softmax(jnp.where(among, -height_m / _BLEND_M, -1e9))
 
 
 def smooth_motion(times: Numbers, acceleration_sd: Numbers = 5.0) -> Term:

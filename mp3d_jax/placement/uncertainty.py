@@ -3,9 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from mp3d_jax.placement import blocks, cost
+from mp3d_jax.placement import cost
 from mp3d_jax.placement.losses import Loss
 from mp3d_jax.placement.problem import SCALE, Params, Problem
+from mp3d_jax.placement.solvers import blocks
 
 
 def log_standard_deviations(

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
+from mp3d_jax.geometry.rotations import unit
+
 _DEPTH_OVER_LATERAL_SD = 2.5
 _STEPS = 8
 _FRAMES_AT_ONCE = 1024
@@ -44,12 +46,12 @@ def _projected(
     variance: Float[np.ndarray, " joint"],
 ) -> Float[np.ndarray, "frame joint 3"]:
     """Newton's method on the lengths, each step the smallest that the joints' errors allow."""
-    sight, nearest_m = _unit(joints_m), joints_m[..., 2].min() / 2
+    sight, nearest_m = unit(joints_m), joints_m[..., 2].min() / 2
     freedom = (_DEPTH_OVER_LATERAL_SD**2 - 1) * variance
     coupling = (ends * variance) @ ends.T
     for _ in range(_STEPS):
         bones_m = ends @ joints_m
-        excess_m, along = np.linalg.norm(bones_m, axis=-1) - lengths_m, _unit(bones_m)
+        excess_m, along = np.linalg.norm(bones_m, axis=-1) - lengths_m, unit(bones_m)
         by_depth = ends * (along @ sight.mT)
         system = coupling * (along @ along.mT) + (by_depth * freedom) @ by_depth.mT
         tension = np.linalg.solve(system + 1e-4 * np.eye(len(ends)), excess_m[..., None])
@@ -57,7 +59,3 @@ def _projected(
         joints_m -= freedom[:, None] * (by_depth.mT @ tension) * sight
     joints_m[..., 2] = np.maximum(joints_m[..., 2], nearest_m)
     return joints_m
-
-
-def _unit(vectors: Float[np.ndarray, "*batch 3"]) -> Float[np.ndarray, "*batch 3"]:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)

@@ -5,7 +5,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose
 
-from mp3d_jax.placement import banded
+from mp3d_jax.placement.solvers import banded
 
 FRAMES, PEOPLE, SHARED = 7, 2, 2
 

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from mp3d_jax.placement.blocks import solve_small
+from mp3d_jax.placement.solvers.blocks import solve_small
 
 _solve = functools.partial(solve_small, unroll=False)
 _times = functools.partial(jnp.matmul, precision="highest")

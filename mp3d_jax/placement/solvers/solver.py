@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from mp3d_jax.placement import blocks, cost
-from mp3d_jax.placement.chunks import by_scenes
+from mp3d_jax.placement import cost
 from mp3d_jax.placement.losses import Loss
 from mp3d_jax.placement.problem import NEAREST, SCALE, Params, Problem, contact_scale
+from mp3d_jax.placement.solvers import blocks
+from mp3d_jax.placement.solvers.chunks import by_scenes
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", DeprecationWarning)

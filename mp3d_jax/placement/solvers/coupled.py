@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-from mp3d_jax.placement import banded
-from mp3d_jax.placement.banded import Layout, Unknowns
 from mp3d_jax.placement.losses import loss_slopes
 from mp3d_jax.placement.objective import FOCAL, NOISE, Objective, Residuals
 from mp3d_jax.placement.problem import SCALE
-from mp3d_jax.placement.solver import Descent, Local
+from mp3d_jax.placement.solvers import banded
+from mp3d_jax.placement.solvers.banded import Layout, Unknowns
+from mp3d_jax.placement.solvers.solver import Descent, Local
 
 
 class Report(NamedTuple):
@@ -31,7 +31,7 @@ def minimise(objective: Objective) -> tuple[Unknowns, Report]:
     def solve(_: Callable, start: Unknowns) -> tuple[Unknowns, Report]:
         flat, unflatten = ravel_pytree(start)
         solver = Descent(
-            model=lambda x: _local(objective, unflatten(x)),
+            model=lambda x: local_model(objective, unflatten(x)),
             blank_report=Report(flat[0] * 0, start.people[..., 0] * 0, flat[0] * 0),
             maxiter=objective.settings.max_iterations,
             tol=1e-4 if dtype == jnp.float32 else 1e-9,
@@ -50,7 +50,7 @@ def minimise(objective: Objective) -> tuple[Unknowns, Report]:
     return jax.lax.custom_root(jax.grad(objective), start, solve, solve_linear, has_aux=True)
 
 
-def _local(objective: Objective, x: Unknowns) -> Local:
+def local_model(objective: Objective, x: Unknowns) -> Local:
     layout, problem, variance = objective.layout, objective.problem, objective.variance(x)
 
     def at_this_noise(y: Unknowns) -> Residuals:

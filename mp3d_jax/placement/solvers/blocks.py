@@ -115,5 +115,25 @@ def solve_small(
     return jax.lax.fori_loop(0, n, lambda i, table: eliminate(table, i), table)[..., n:]
 
 
+def invert(matrix: Float[Array, "*batch n n"]) -> tuple[Array, Float[Array, "*batch"]]:
+    """The inverse of a small positive definite matrix, and the logarithm of its determinant."""
+    n = matrix.shape[-1]
+
+    def sweep(table: Array, i: Array) -> tuple[Array, Array]:
+        row, column = table[..., i, None, :], table[..., i, None]
+        # Rounding can take a pivot below what its row's prior alone would give.
+        pivot = jnp.maximum(row[..., i, None], 1e-7 * matrix[..., i, i, None, None])
+        table = jnp.where(jnp.arange(n)[:, None] == i, row / pivot, table - column * row / pivot)
+        return table, jnp.log(pivot[..., 0, 0])
+
+    identity = jnp.broadcast_to(jnp.eye(n, dtype=matrix.dtype), matrix.shape)
+    table, logs = jax.lax.scan(sweep, jnp.concatenate([matrix, identity], -1), jnp.arange(n))
+    return table[..., n:], logs.sum(0)
+
+
+def times(matrix: Float[Array, "*#batch m n"], vector: Float[Array, "*#batch n"]) -> Array:
+    return (matrix * vector[..., None, :]).sum(-1)
+
+
 def _product(a: Float[Array, "..."], b: Float[Array, "..."]) -> Float[Array, "..."]:
     return (a[..., None] * b[..., None, :, :]).sum(-2)

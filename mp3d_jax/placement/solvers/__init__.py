@@ -1,0 +1,1 @@
+"""The solvers and their linear algebra. `solver.py` alone imports jaxopt."""
