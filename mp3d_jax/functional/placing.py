@@ -238,7 +238,7 @@ class Placer(nnx.Module):
         def step(state: tuple[Posed, Array], last: Array) -> tuple[tuple[Posed, Array], None]:
             return jax.lax.cond(search | last, one_round, lambda *_: state, state, last), None
 
-        blank = Posed(on_rays(xy_px, 1.0), confidence, confidence, confidence[:, 0])
+        blank = Posed(on_rays(xy_px, 0 * xy_px[..., :1]), confidence, confidence, confidence[:, 0])
         return jax.lax.scan(step, (blank, 0 * prior), np.arange(ROUNDS) == ROUNDS - 1)[0]
 
     def _lift(self, people: People, focal_px: Array) -> Lifted:

@@ -32,8 +32,9 @@ from mp3d_jax.placement.terms import lowest_shares
 STANDARD_HEIGHT_M = 1.72
 """Of the lifter's body: 1.33 m from ankles to shoulders, 0.31 m above and 0.08 m below."""
 NEAREST_M = 0.05
-_PROPORTIONS, _GIVEN_PROPORTIONS = 0.05, 0.02
+_PROPORTIONS, _GIVEN_PROPORTIONS = 0.05, 0.03
 """How far the limbs may differ from those of the person's height, in their logarithm."""
+_PROBE, _MOST_RELIEF = 0.1, 0.35
 _SUNK_M = 0.5
 _FLOOR_REACH = 3.0
 _FRAME_CORRELATION = 0.5
@@ -110,11 +111,25 @@ def sized(
     feet = Footing(point_m, sd_m, counts, depth_m, variance, log_odds, given, log_size)
     found = stand(feet, groups, prior, lens_sd)
 
-    # The lifter's bones are not quite the standard ones, and the floor stretches them further.
-    limbs = stance.log_limb_size(joints_m, skeleton) + found.error
-    limbs = mean_by(limbs, confidence.sum(-1), groups.person)[groups.person]
     allowed = jnp.where(given, _GIVEN_PROPORTIONS, _PROPORTIONS)
-    log_scale = found.log_size + found.error - limbs + jnp.clip(limbs, -allowed, allowed)
+
+    def excess(joints_m: Array) -> Array:
+        """Of each person's limbs over those of their height, on average over their detections."""
+        limbs = stance.log_limb_size(joints_m, skeleton) + found.error
+        limbs = mean_by(limbs, confidence.sum(-1), groups.person)[groups.person]
+        return limbs - jnp.clip(limbs, -allowed, allowed)
+
+    def deepened(log_relief: Array) -> Array:
+        relief_m = (joints_m[..., 2] - depth_m[:, None]) * jnp.exp(log_relief)[:, None]
+        depths_m = jnp.maximum(depth_m[:, None] + relief_m, NEAREST_M)
+        return joints_m * (depths_m / joints_m[..., 2])[..., None]
+
+    # A lifter errs in distance by misjudging foreshortening. So limbs that do not suit the height
+    # are first turned toward or away from the camera, and only then is the distance changed.
+    before, after = (excess(deepened(jnp.full_like(depth_m, x))) for x in (0.0, _PROBE))
+    steps = before / jnp.maximum(abs(after - before), 0.1 * _PROBE)
+    joints_m = deepened(jnp.clip(-steps * _PROBE, -_MOST_RELIEF, _MOST_RELIEF))
+    log_scale = found.log_size + found.error - excess(joints_m)
 
     lens_free = ~jnp.isnan(mount.tilt) & (lens_sd > 0)
     zoom = jnp.exp(lens_free * found.floors[0, LOG_FOCAL])
@@ -167,7 +182,7 @@ def with_terms(
     and points past their end where someone is absent.
     """
 
-    def grid(values: Array, blank: float) -> Array:
+    def grid(values: Array, blank: float | int) -> Array:
         return values.at[rows].get(mode="fill", fill_value=blank)
 
     def by_person(values: Array) -> Array:

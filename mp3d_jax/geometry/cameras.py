@@ -22,7 +22,7 @@ class Camera:
 
     focal_px: Float[ArrayLike, "*#batch 2"]
     centre_px: Float[ArrayLike, "*#batch 2"]
-    distortion: Float[ArrayLike, " coefficient"] | None = None
+    distortion: Float[ArrayLike, "*#batch coefficient"] | None = None
     """OpenCV's k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3, s4, or the first few of them."""
     size_px: Float[ArrayLike, "*#batch 2"] | None = None
     """The image's width and height."""

@@ -14,7 +14,7 @@ from mp3d_jax.inference.lens import Lens
 from mp3d_jax.inference.lifting import Lifting
 from mp3d_jax.inference.origins import Origin
 from mp3d_jax.inference.settings import Settings
-from mp3d_jax.inference.shots import PlacedShot, Shot, with_pixel_evidence
+from mp3d_jax.inference.shots import PlacedShot, Shot, with_evidence
 from mp3d_jax.inference.smoothing import smoothed, unswapped
 from mp3d_jax.scene import Camera, Frame, Person, Scene
 from mp3d_jax.tracking import assign_ids
@@ -30,40 +30,34 @@ def assemble(
     lifting: Lifting,
 ) -> Scene:
     origins: list[Sequence[Origin]] = []
-    clocks, shots, numbers, first_id = [], [], [], 0
+    clocks, shots, first_id = [], [], 0
     for _, members in itertools.groupby(images, lambda image: image[0].shot):
         own: Sequence[Origin]
         own, frames = zip(*members, strict=True)
         clock = settings.clock([origin.index for origin in own], [origin.time for origin in own])
         if settings.capture_fps is None:
             clock = clock / own[0].slow_motion
-        after_cut = bool(origins) and _goes_on(origins[-1][-1], own[0])
-        numbers.append(numbers[-1] + 1 if after_cut else 0)
-        ids = _identities(own, frames, clock, first_id * after_cut)
+        first_id = first_id if own[0].cuts else 0  # No id is shared between the shots of a video.
+        ids = _identities(own, frames, clock, first_id)
         everyone = set(np.concatenate(ids).tolist())
-        first_id = max(everyone, default=first_id * after_cut - 1) + 1
+        first_id = max(everyone, default=first_id - 1) + 1
         still = stood_still([origin.stayed for origin in own])
         origins.append(_timed(own, clock, settings.capture_fps))
         clocks.append(clock)
         shot = Shot(_camera(own, lens), frames, ids, settings.heights_m(everyone), still)
-        shots.append(with_pixel_evidence(shot))
+        shots.append(with_evidence(shot, list(map(_evidence, own, frames))))
 
     smooth, mended = settings.smooth != "off", shots
     if smooth:
         mended = [unswapped(*pair, lifting.sighted) for pair in zip(shots, clocks, strict=True)]
     results: list[Frame] = []
-    for own, shot, clock, number, placed in zip(
-        origins, shots, clocks, numbers, lifting(mended, settings), strict=True
+    for own, shot, clock, placed in zip(
+        origins, shots, clocks, lifting(mended, settings), strict=True
     ):
         if filtered := smooth and len(own) >= FEWEST_FRAMES:
             placed = smoothed(placed, shot, clock, lifting.placer.lifted, settings.hz)
-        results += _frames(own, shot, number, placed, filtered, lifting)
+        results += _frames(own, shot, placed, filtered, lifting)
     return Scene(lifting.skeleton.joints, tuple(results))
-
-
-def _goes_on(last: Origin, first: Origin) -> bool:
-    """Whether two shots are of one video or sequence, with a cut between them."""
-    return first.index > last.index and (first.source == last.source or first.time is None)
 
 
 def _camera(origins: Sequence[Origin], lens: Lens) -> Camera:
@@ -71,6 +65,15 @@ def _camera(origins: Sequence[Origin], lens: Lens) -> Camera:
         return origins[0].camera
     exif = [origin.exif_focal_px for origin in origins if origin.exif_focal_px]
     return lens.camera(*origins[0].size_px, statistics.median(exif) if exif else None)
+
+
+def _evidence(origin: Origin, people: People) -> cameras.Camera | None:
+    """What an image's pixels say of its camera, or else the gravity of an earlier run."""
+    saved = origin.camera
+    if people.camera is not None or not (saved and saved.up and saved.up_sd):
+        return people.camera
+    lens = np.array([[saved.fx, saved.fy], [saved.cx, saved.cy]], float)
+    return cameras.Camera(lens[0], lens[1], up=np.array(saved.up, float), up_sd=saved.up_sd)
 
 
 def _timed(
@@ -111,7 +114,6 @@ def _identities(
 def _frames(
     origins: Sequence[Origin],
     shot: Shot,
-    number: int,
     placed: PlacedShot,
     filtered: bool,
     lifting: Lifting,
@@ -156,7 +158,8 @@ def _frames(
             origin.pixels,
             floor=placed.floors[i],
             still=shot.still,
-            shot=number,
+            shot=origin.cuts,
+            rotate=origin.rotate,
             slow_motion=origin.slow_motion,
             image_id=origin.image_id,
         )

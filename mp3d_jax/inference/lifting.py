@@ -106,7 +106,7 @@ class Lifting:
             return jax.tree.map(lambda *x: np.concatenate(x), *parts)
 
         rows = _samples(np.flatnonzero((people.confidence > 0).sum(-1) > 2), person)
-        frames = max((rows[0] >= 0).sum() * len(set(frame.tolist())) / max(count, 1), 1)
+        frames = max((rows[0] >= 0).sum() * len(set(frame.tolist())) / max(count, 1), 1.0)
         # The samples show the same people, so their errors are shared and the bars do not shrink.
         cameras = pose(rows, prior, frames)[1]
         camera = jax.tree.map(lambda x: x.mean(0), cameras)

@@ -44,7 +44,7 @@ class Settings:
             raise Mp3dError(
                 f"The camera's height is {self.camera_height!r}; give metres above the floor."
             )
-        if self.tilt is not None and not _within(self.tilt, -90, 90):
+        if self.tilt is not None and not _within(self.tilt, -90.0, 90.0):
             raise Mp3dError(
                 f"The tilt is {self.tilt!r}; give degrees from -90 to 90. Looking down is positive."
             )

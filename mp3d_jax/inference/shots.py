@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from mp3d_jax.geometry import cameras
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.scene import Camera, Floor
@@ -58,9 +59,9 @@ class PlacedShot:
     floors: Sequence[Floor | None]
 
 
-def with_pixel_evidence(shot: Shot) -> Shot:
-    """Pools the `camera` that some of its frames' people bring into the shot's prior."""
-    seen = [(i, frame.camera) for i, frame in enumerate(shot.frames) if frame.camera is not None]
+def with_evidence(shot: Shot, evidence: Sequence[cameras.Camera | None]) -> Shot:
+    """Pools what is known of the camera in some of its frames into the shot's prior."""
+    seen = [(i, camera) for i, camera in enumerate(evidence) if camera is not None]
     camera, ups = shot.camera, None
     lenses = [(c.focal_px[0], c.log_focal_sd) for _, c in seen if c.log_focal_sd is not None]
     if lenses and shot.lens_is_free:

@@ -19,7 +19,7 @@ from mp3d_jax.placement.solvers.blocks import invert, times
 
 AGE_LOG_SIZES, AGE_LOG_SDS = np.array([[0, -0.2, -0.4, -0.65], [0.06, 0.08, 0.1, 0.13]])
 """An adult, or a child of about 1.4, 1.15 or 0.9 m, over the standard size."""
-AGE_SHARES = np.array([0.95, 0.015, 0.02, 0.015])
+AGE_SHARES = np.array([0.93, 0.02, 0.03, 0.02])
 
 # On the floor; hopping or on a step; on furniture, a stage or a horse; anywhere.
 _LEVELS_M, _LEVEL_SDS_M = np.array([[0, 0.16, 0.6, 1.0], [0, 0.11, 0.4, 2.5]])
@@ -28,6 +28,8 @@ _LEVEL_DROP_SHARES = np.array([0, 0, 0, 0.3])
 _GROUNDS = np.array([0.85, 0.15])
 _LEVEL_SHARES = np.array([[0.88, 0.07, 0.025, 0.025], [0.4, 0.12, 0.24, 0.24]])
 """On flat ground, and on stairs, stands or a hillside."""
+_OFF_A_KNOWN_FLOOR = 0.1
+"""A factor on those chances: whoever gives the camera's height means the floor in view."""
 _CAMERA_HEIGHTS_M = np.array([[0.6, 0.32, 0.08], [1.35, 2.1, 5.0], [0.35, 1.0, 8.0]])
 """The shares, means and sds of three Gaussians. They only choose among outcomes: as a term, they
 would make adults tall under a low camera."""
@@ -118,6 +120,7 @@ def _weigh(people: Candidates, mean: Array, sd: Array, choice: Array) -> tuple[A
     unsure = (x * times(covariance[len(mean) :, None], x)).sum(-1)
     log_chance = people.counts[:, None] * _log_density(miss, variance + unsure)
     log_chance += people.log_prior[:, _AGE] + np.log(_GROUNDS @ _LEVEL_SHARES)[_LEVEL]
+    log_chance += np.log(_OFF_A_KNOWN_FLOOR) * (is_known(sd)[floor, None] & (_LEVEL > 0))
 
     age, level = jnp.divmod(choice, len(_LEVELS_M))
     fit = _log_density(own_y - (own_x * change[floor]).sum(-1), own_variance)
@@ -129,6 +132,11 @@ def _weigh(people: Candidates, mean: Array, sd: Array, choice: Array) -> tuple[A
         (mean + change)[:, :1] - heights_m, covariance[: len(mean), 0, :1] + sds_m**2
     )
     return log_chance, mean + change, evidence + jax.nn.logsumexp(usual + np.log(shares), axis=-1)
+
+
+def is_known(sd: Float[Array, "floor 4"]) -> Bool[Array, " floor"]:
+    """Whether the user gave the camera's height."""
+    return sd[:, 0] < 1
 
 
 def _log_density(miss: Array, variance: Array) -> Array:

@@ -15,7 +15,14 @@ from jax.ops import segment_max, segment_sum
 from jaxtyping import Array, Bool, Float, Int
 
 from mp3d_jax.geometry.rotations import unit
-from mp3d_jax.placement.choices import AGE_LOG_SDS, AGE_LOG_SIZES, AGE_SHARES, Candidates, choose
+from mp3d_jax.placement.choices import (
+    AGE_LOG_SDS,
+    AGE_LOG_SIZES,
+    AGE_SHARES,
+    Candidates,
+    choose,
+    is_known,
+)
 from mp3d_jax.placement.losses import STUDENT_DOF
 from mp3d_jax.placement.solvers.blocks import invert, times
 
@@ -25,7 +32,8 @@ HEIGHT, TILTS, LOG_FOCAL = 0, slice(1, 3), 3
 _STEPS = 8
 _GIVEN_LOG_SD, _PROPORTIONS_SD = 1e-3, 0.025
 """A given height stays, but leaves the length of the limbs open by the second."""
-_CHILD_LOG_SD = 0.12
+_WIDE_LOG_SD = 0.12
+"""For a child; and for anyone whom a known camera measures, so that the tall stay tall."""
 _INDEPENDENT_DETECTIONS = 6
 """Errors last for a while, so a person's whole path on one floor counts as this many."""
 _LARGEST_STEP = 0.3
@@ -118,12 +126,13 @@ def stand(feet: Footing, groups: Groups, prior: FloorPrior, log_focal_sd: Array)
 
     # A floor tells of someone's size only through the others on it, or through a known camera.
     company = segment_sum((visits > 0).astype(int), visit_floor, len(floors))[floor] > 1
-    telling = feet.counts & (company | (own.sd[:, HEIGHT] < 1))
+    telling = feet.counts & (company | is_known(own.sd))
     ages = mean_by(chance.sum(-1)[visit], telling + 0.02, groups.person)[groups.person]
     # The mean of "adult" and "child" would be wrong for both, so the likelier is chosen.
     chosen = (ages[:, :1] < 0.5) == child
     mean = (chosen * ages * age_log_size).sum(-1) / (chosen * ages).sum(-1)
-    size_variance = jnp.where(chosen[:, 0], age_sd[:, 0], _CHILD_LOG_SD) ** 2
+    gauged = ~given & is_known(own.sd) & (visits[visit] > 0)
+    size_variance = jnp.where(chosen[:, 0] & ~gauged, age_sd[:, 0], _WIDE_LOG_SD) ** 2
     levels = (chosen[..., None] * chance[visit]).sum(1)
     on_floor = feet.counts * levels[:, 0] / (levels.sum(-1) + 1e-6)
     share = _INDEPENDENT_DETECTIONS / jnp.maximum(visits[visit], _INDEPENDENT_DETECTIONS)

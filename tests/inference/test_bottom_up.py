@@ -5,10 +5,11 @@ import pytest
 from PIL import Image
 
 import mp3d_jax
+from mp3d_jax.functional.evidence import with_decoded
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import H36M, MP3D
-from mp3d_jax.inference.decoded_poses import with_decoded, without_stale_poses
 from mp3d_jax.inference.shots import Shot
+from mp3d_jax.inference.smoothing import unswapped
 from mp3d_jax.scene import Camera
 from tests.fixtures.people import in_camera, project
 from tests.fixtures.volumes import CONFIG, Oracle, labels_of, seeing
@@ -125,15 +126,13 @@ def test_joints_that_the_volume_lacks_follow_their_neighbours():
 
 
 def test_a_pose_is_dropped_once_its_2d_joints_are_mended():
-    def shot(xy_px):
-        people = People.unpadded(
-            np.zeros((2, 4)), np.ones(2), xy_px, np.ones((2, 22)), joints_view=OVERLAPPING[:2]
-        )
-        return Shot(Camera(560, 420, *map(float, LENS), "given", 0.0), [people], [np.arange(2)])
-
-    xy_px = project(OVERLAPPING[:2], *LENS)
-    mended = without_stale_poses(shot(np.array([xy_px[0], xy_px[1, MP3D.mirror]])), shot(xy_px))
-    assert np.isnan(mended.frames[0].joints_view).mean(axis=(1, 2)).tolist() == [0, 1]
+    xy_px = np.tile(project(OVERLAPPING[:2], *LENS), (9, 1, 1, 1))
+    xy_px[4, 1] = xy_px[4, 1, MP3D.mirror]
+    blank = People.unpadded(np.zeros((2, 4)), np.ones(2), xy_px[0], np.ones((2, 22)))
+    frames = [blank.replace(joints_image=xy, joints_view=OVERLAPPING[:2]) for xy in xy_px]
+    shot = Shot(Camera(560, 420, *map(float, LENS), "given", 0.0), frames, [np.arange(2)] * 9)
+    mended = unswapped(shot, np.arange(9) / 30, MP3D).frames
+    assert np.argwhere([np.isnan(f.joints_view).all((1, 2)) for f in mended]).tolist() == [[4, 1]]
 
 
 def test_the_shipped_model_agrees_with_the_top_down_one(estimator, trunks, sample):

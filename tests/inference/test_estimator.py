@@ -61,7 +61,7 @@ def test_a_photo_is_solved_as_if_it_were_alone(lift):
     [alone] = lift([BODIES[:2]])
     together = lift([BODIES * 4, [], *[BODIES] * 20, BODIES[:2]])
     assert [len(frame.people) for frame in together[:3]] == [12, 0, 3]
-    assert [frame.camera.focal_source for frame in together[:2]] == ["estimated", "assumed"]
+    assert [frame.camera.focal_source for frame in together[:2]] == ["estimated"] * 2
     assert together[1].camera.fx == pytest.approx(640 / np.tan(np.pi / 6))
     assert together[-1].camera.fx == pytest.approx(alone.camera.fx, rel=1e-3)
     assert abs(np.log(alone.camera.fx / 890)) < 2 * alone.camera.focal_sd / alone.camera.fx

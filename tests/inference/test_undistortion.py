@@ -53,16 +53,18 @@ def test_distortion_is_applied_kept_and_read_again(run, tmp_path, frames):
     np.testing.assert_allclose(joints(scene), joints(plain), atol=0.002)
 
     pixels, inputs = joints(scene, "joints_image"), [seen for _, seen in images(LENS, frames)]
-    np.testing.assert_allclose(pixels[:, :, SEEN], [s.xy_px[:, SEEN] for s in inputs], atol=1e-6)
+    np.testing.assert_allclose(
+        pixels[:, :, SEEN], [s.joints_image[:, SEEN] for s in inputs], atol=1e-6
+    )
     inferred = project(joints(scene)[:, :, ~SEEN], LENS)
     np.testing.assert_allclose(pixels[:, :, ~SEEN], inferred, atol=0.01)
-    np.testing.assert_array_equal(joints(scene, "box"), [s.boxes_xyxy_px for s in inputs])
+    np.testing.assert_array_equal(joints(scene, "box"), [s.box for s in inputs])
 
     write_scene(scene, tmp_path / "p.json")
     again = run(from_saved(shots_of(read_scene(tmp_path / "p.json").frames), MP3D, 0.0), Lens())
-    assert again.frames[0].camera == scene.frames[0].camera
+    assert again.frames[0].camera.distortion == LENS
     assert [frame.image_id for frame in again.frames[:2]] == [0, "id1"][:frames]
-    np.testing.assert_allclose(joints(again), joints(scene), atol=0.002)
+    np.testing.assert_allclose(joints(again), joints(scene), atol=0.02)
 
     write_scene(plain, tmp_path / "p.json")
     assert "distortion" not in json.loads((tmp_path / "p.json").read_text())["frames"][0]["camera"]

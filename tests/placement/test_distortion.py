@@ -25,7 +25,7 @@ def test_projection_matches_opencv_and_rays_undo_it(count):
     assert_allclose(rays, POINTS_M[:, :2] / POINTS_M[:, 2:], atol=1e-6)
 
 
-def test_a_pixel_that_no_ray_reaches_gets_a_finite_one():
+def test_a_pixel_that_the_polynomial_never_reaches_has_a_ray_too():
     # x (1 - 0.3 x²) peaks at x = 1.054, where it is 0.703.
-    rays = camera(np.array([-0.3, 0, 0, 0])).rays(np.array([[640 + 900 * 0.8, 350]]))
-    assert_allclose(rays, [[1.054, 0]], atol=0.1)
+    lens, pixel = camera(np.array([-0.3, 0, 0, 0])), np.array([[640 + 900 * 0.8, 350]])
+    assert_allclose(lens.project(np.c_[lens.rays(pixel), 1]), pixel, atol=0.01)

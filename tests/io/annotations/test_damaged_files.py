@@ -94,7 +94,7 @@ def test_calibrations(tmp_path, name):
     def read():
         camera = Lens(calibration=read_calibration(path)).camera(1280, 720, None)
         rays = undistort(np.array([[0.0, 0], [0.7, -0.4]]), camera.distortion)
-        assert np.isfinite(distort(rays, camera.distortion)).all()
+        assert np.isfinite(distort(np.asarray(rays), camera.distortion)).all()
 
     check_damage(path := Path(shutil.copy(CALIBRATIONS / name, tmp_path)), read, damaged)
 
