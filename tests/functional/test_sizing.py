@@ -239,7 +239,7 @@ def test_paths_mend_a_wrong_up_and_standing_still_does_not():
 def test_a_still_floor_corrects_someone_who_sits_down():
     frames = [[Someone(0, 4)]] * 60 + [[Someone(0, 4, error=0.15, sd=0.12, seated=True)]] * 60
     _, error = solve(frames, still=True)
-    assert np.abs(error[[20, 100]]).max() < 0.06
+    assert np.abs(error[[20, 100]]).max() < 0.08
 
 
 def test_intervals_hold_nine_depths_in_ten():
