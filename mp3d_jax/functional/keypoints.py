@@ -24,7 +24,8 @@ def load_keypoint_stage(model: ModelFolder, lifted: Skeleton, dtype: DTypeLike) 
         case HgRcnn() as network:
             stage = TwoStage(network)
         case network:
-            stage = TopDown(*load_network(model, "detector", dtype), network)
+            detector, config = load_network(model, "detector", dtype)
+            stage = TopDown(detector, config, network)
     if len(set(stage.skeleton.joints) & set(lifted.joints)) < 3:
         raise Mp3dError(
             "This model's lifter knows fewer than three of the joints that it finds. "

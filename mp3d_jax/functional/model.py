@@ -180,7 +180,7 @@ def _assumed_camera(width: int, height: int) -> Camera:
     )
 
 
-def _broadcast(name: str, value: ArrayLike | None, shape: tuple[int, ...]) -> Array | None:
+def _broadcast(name: str, value: Any, shape: tuple[int, ...]) -> Array | None:
     try:
         return None if value is None else jnp.broadcast_to(jnp.asarray(value, jnp.float32), shape)
     except ValueError as error:

@@ -9,7 +9,13 @@ from mp3d_jax.geometry.arrays import Values, namespace
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import Skeleton
 
-_BODY = {"head_top": (9, 1), "nose": (8, 1), "eye": (8, 1), "ear": (8, 1), "neck": (7, 1)}
+_BODY: dict[str, tuple[int, float]] = {
+    "head_top": (9, 1),
+    "nose": (8, 1),
+    "eye": (8, 1),
+    "ear": (8, 1),
+    "neck": (7, 1),
+}
 _BODY |= {"shoulder": (6, 1), "elbow": (5, 0.3), "wrist": (4, 0.1), "hip": (3, 1)}
 _BODY |= {"knee": (1, 0.3), "ankle": (-1, 0.3)}
 """Each part's place along a standing body, and how reliably it stays there."""

@@ -132,7 +132,7 @@ class TopDown(nnx.Module):
         nobody = People(
             boxes.boxes_xyxy_px, zeros[:, 0, 0], zeros, zeros[..., 0], boxes.valid & False
         )
-        return jax.lax.scan(read, nobody, np.array([True, False]))[0]
+        return jax.lax.scan(read, nobody, jnp.array([True, False]))[0]
 
 
 def better(new: People, old: People) -> People:

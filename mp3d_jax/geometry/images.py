@@ -72,7 +72,7 @@ def resample(
         )
         return (1 - across) * first + across * second
 
-    outside = np.array(OUTSIDE_RGB, np.float32)
+    outside = jnp.array(OUTSIDE_RGB, jnp.float32)
     return outside + in_x * in_y * ((1 - down) * along(top) + down * along(bottom) - outside)
 
 

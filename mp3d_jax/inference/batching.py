@@ -12,7 +12,8 @@ import jax
 import numpy as np
 from flax import nnx
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _IN_FLIGHT = 2
 """Tasks for each device, so that it has work while the host handles another's results."""

@@ -151,5 +151,5 @@ def by_index(chunks: Sequence[Sequence[int]], results: Sequence[Item]) -> list[I
         leaves, structure = jax.tree.flatten(result)
         for i in set(chunk):
             row = chunk.index(i)
-            rows[i] = structure.unflatten([leaf[row] for leaf in leaves])
+            rows[i] = jax.tree.unflatten(structure, [leaf[row] for leaf in leaves])
     return [rows[i] for i in range(len(rows))]
