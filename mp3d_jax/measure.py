@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.scene import Frame, Person
 
 _NEAREST_M = 1e-3
@@ -128,7 +129,3 @@ def flexion_deg(
 
 def _relative_sd(person: Person, centre_m: Float[np.ndarray, "3"]) -> float:
     return float(person.depth_sd) / max(float(centre_m[2]), _NEAREST_M)
-
-
-def unit(vectors: Float[np.ndarray, "*batch axis"]) -> Float[np.ndarray, "*batch axis"]:
-    return vectors / np.sqrt((vectors**2).sum(axis=-1, keepdims=True) + 1e-20)

@@ -10,8 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
+from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.measure import centre, unit
+from mp3d_jax.measure import centre
 from mp3d_jax.scene import Frame, Person
 
 _CHAIN = ("ankle", "knee", "hip", "shoulder")

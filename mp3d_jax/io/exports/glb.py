@@ -11,13 +11,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.spatial.transform import Rotation
 
+from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.geometry.skeletons import COCO, LIMBS
 from mp3d_jax.io.exports.gltf import Gltf
 from mp3d_jax.io.exports.posing import motion_of, steady_quaternions
 from mp3d_jax.io.exports.rig import BONES, norm
 from mp3d_jax.io.exports.shots import Shot, Track
 from mp3d_jax.io.exports.world import AXES, ORIGIN
-from mp3d_jax.measure import unit
 
 _FACE = set(COCO.joints) - set(LIMBS.joints)
 _CONSTANT = 2e-5

@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 
+from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.io.exports.rig import BONES, SIDES, Vectors, X, Y, Z, across, completed, norm
-from mp3d_jax.measure import unit
 
 _Direction = Float[np.ndarray, "3"]
 

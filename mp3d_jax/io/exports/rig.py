@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Float
 
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.geometry.skeletons import LIMBS
-from mp3d_jax.measure import unit
 
 Vectors = Float[np.ndarray, "row 3"]
 
