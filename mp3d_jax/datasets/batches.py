@@ -12,6 +12,8 @@ Example = dict[str, np.ndarray]
 Item = TypeVar("Item")
 
 _MOST_THREADS = 16
+_MOST_OF_A_SHARE = 1000
+"""Every process keeps the held-out examples in memory."""
 
 
 def stack(examples: Sequence[Example]) -> Example:
@@ -37,7 +39,7 @@ def split(
     photos: grain.MapDataset[Item], held_out: int | float, source: object
 ) -> tuple[grain.MapDataset[Item], Sequence[Item]]:
     """Those to train on, and the first few, which are held out: a count, or a share below 1."""
-    count = int(held_out if held_out >= 1 else held_out * len(photos))
+    count = int(held_out if held_out >= 1 else min(held_out * len(photos), _MOST_OF_A_SHARE))
     if count >= len(photos):
         raise Mp3dError(f"{source} has only {len(photos)} photos. Hold out fewer than {count}.")
     return photos[count:], [photos[i] for i in range(count)]  # type: ignore[misc]

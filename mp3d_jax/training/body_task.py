@@ -91,25 +91,26 @@ class BodyTask(Task[Autoencoder]):
         code, first = model.encode(joints_m, given)
 
         error_m = _errors_m(model, code, joints_m, given).mean()
-        loss, figures = error_m, {"error_mm": 1000 * error_m}
+        loss, metrics = error_m, {"error_mm": 1000 * error_m}
         seen, unlabelled = first.pose, jnp.ones(len(given))
         if self.labels:
             seen, unlabelled = jnp.where(labelled, truth.pose, seen), 1.0 - labelled.ravel()
-            figures["label_error"] = jnp.mean((1 - unlabelled) * _label_errors(code, truth))
-            loss += self.label_weight * figures["label_error"]
+            metrics["label_error"] = jnp.mean((1 - unlabelled) * _label_errors(code, truth))
+            loss += self.label_weight * metrics["label_error"]
 
         # The mixture learns by maximum likelihood alongside the encoder, which cannot bend it.
         blur = _PRIOR_BLUR * 12**0.5 * (block(for_blur, seen.shape) - 0.5)
-        figures["prior_fit"] = model.prior(_below_root(seen + blur)).mean()
+        metrics["prior_fit"] = model.prior(_below_root(seen + blur)).mean()
         fixed = nnx.merge(nnx.graphdef(model.prior), jax.lax.stop_gradient(nnx.state(model.prior)))
-        figures["pose_prior"] = fixed(_below_root(code.pose)).mean()
-        figures["shape_prior"] = jnp.sum(code.shape**2, axis=-1).mean()
-        figures["correction"] = jnp.mean(
+        metrics["pose_prior"] = fixed(_below_root(code.pose)).mean()
+        metrics["shape_prior"] = jnp.sum(code.shape**2, axis=-1).mean()
+        metrics["correction"] = jnp.mean(
             unlabelled * jnp.sum((code.pose - first.pose) ** 2, (1, 2))
         )
-        loss += self.pose_prior_weight * figures["pose_prior"] + 1e-4 * figures["prior_fit"]
-        loss += self.shape_prior_weight * figures["shape_prior"]
-        return loss + self.correction_weight * figures["correction"], figures
+        loss += self.pose_prior_weight * metrics["pose_prior"] + 1e-4 * metrics["prior_fit"]
+        loss += self.shape_prior_weight * metrics["shape_prior"]
+        loss += self.correction_weight * metrics["correction"]
+        return self.with_extra_losses(loss, metrics, model, batch, code=code, joints_m=joints_m)
 
     def score(self, model: Autoencoder, batch: Batch, key: Array) -> Metrics:
         """On the motion as it was captured, and on new people with any model's joints."""

@@ -68,7 +68,8 @@ class CameraTask(Task[CameraNetwork]):
             "up": _mean(_surprise(tilt, guess.up_sd, axes=2), weight),
             "relief": _mean(jnp.abs(guess.relief_m - relief_m).mean(axis=-1), filled),
         }
-        return terms["focal"] + 0.15 * terms["up"] + 6 * terms["relief"], terms
+        loss = terms["focal"] + 0.15 * terms["up"] + 6 * terms["relief"]
+        return self.with_extra_losses(loss, terms, model, batch, guess=guess, truth=truth)
 
     def score(self, model: CameraNetwork, batch: Batch, key: Array) -> Metrics:
         seen, truth = _film(batch, key)

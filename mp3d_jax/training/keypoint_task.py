@@ -58,7 +58,7 @@ class Source:
     share: float = 1.0
     """Its weight in the mix of training examples."""
     held_out: int | float = 0
-    """How many of its photos are kept for validation, or below 1, which share of them."""
+    """How many of its photos are kept for validation, or below 1, a share, up to 1,000."""
 
     def __post_init__(self) -> None:
         if not (0 < self.share < math.inf and 0 <= self.held_out < math.inf):

@@ -175,11 +175,18 @@ class Task(abc.ABC, Generic[Model]):
         self, loss: Array, metrics: Metrics, model: Model, batch: Batch, **outputs: Any
     ) -> tuple[Float[Array, ""], Metrics]:
         """What a `loss` returns, if it lets subclasses add terms that read its `outputs`."""
+        if not self.has_extra_losses:
+            return loss, metrics
         extra = self.extra_losses(model, outputs, batch)
         for name, term in extra.items():
             if jnp.ndim(term):
                 raise Mp3dError(f"The loss {name!r} has shape {term.shape}. Give its mean.")
-        return loss + sum(extra.values()), metrics | extra
+        total = sum(extra.values(), jnp.zeros(()))
+        return loss + total, metrics | extra | {"extra_losses": total}
+
+    @property
+    def has_extra_losses(self) -> bool:
+        return type(self).extra_losses is not Task.extra_losses
 
     @abc.abstractmethod
     def score(self, model: Model, batch: Batch, key: Array) -> Metrics:

@@ -13,8 +13,9 @@ from flax import nnx
 from mp3d_jax import cli
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation import command as evaluation
+from mp3d_jax.functional import hg_rcnn
 from mp3d_jax.geometry.skeletons import H36M
-from mp3d_jax.inference import whole_image
+from mp3d_jax.inference import one_pass
 from mp3d_jax.models.box_lifter import BoxLifter
 from mp3d_jax.models.hg_rcnn import HgRcnn
 from mp3d_jax.training import cache, camera_task, command, lifter_task, rcnn_task
@@ -55,8 +56,8 @@ def small_and_lenient(quick_compiler):
         patch.setattr(lifter_task, "_VALIDATION_POSES", 2)
         patch.setattr(camera_task, "_VALIDATION_ROWS", 2)
         # Seeded weights give neither sharp joints nor the person's box.
-        patch.setattr(whole_image, "_SEEN_SHARPNESS", 0.0)
-        patch.setattr(whole_image, "_PROPOSALS_PER_PERSON", 0)
+        patch.setattr(hg_rcnn, "_SEEN_SHARPNESS", 0.0)
+        patch.setattr(one_pass, "_PROPOSALS_PER_PERSON", 0)
         patch.setattr(cache, "_LEAST_IOU", 0.0)
         yield
 

@@ -185,9 +185,15 @@ class Short(toy.Toy):
         return (toy.examples(range(size)) for size in self.sizes)
 
 
+class Unheard(toy.Toy):
+    def extra_losses(self, model, outputs, batch):
+        return {"mine": 1.0}
+
+
 @pytest.mark.parametrize(
     ("task", "run", "message"),
     [
+        (Unheard(), {}, "never calls extra_losses"),
         (Short(), {}, "ran out at step 1"),
         (Short(sizes=(15,)), {}, "the 16 rows of run.local_rows"),
         (toy.Toy(), {"micro_batches": 3}, "a multiple of 3"),

@@ -14,9 +14,10 @@ from mp3d_jax.datasets.stick_figures import StickFigures
 from mp3d_jax.datasets.whole_photos import NO_AUGMENTATION
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation import command as evaluation
+from mp3d_jax.functional import hg_rcnn
 from mp3d_jax.geometry.boxes import Detections
 from mp3d_jax.geometry.skeletons import COCO
-from mp3d_jax.inference import whole_image
+from mp3d_jax.inference import one_pass
 from mp3d_jax.models.hg_rcnn import BoxJoints
 from mp3d_jax.training.command import load_recipe
 from mp3d_jax.training.loop import train
@@ -70,8 +71,8 @@ def test_two_steps_then_export_and_evaluation(tmp_path, monkeypatch, quick_compi
         "annotations": [person | {"keypoints": keypoints, "area": 2000, "bbox": [0, 0, 9, 9]}],
     }
     (tmp_path / "labels.json").write_text(json.dumps(labels))
-    monkeypatch.setattr(whole_image, "_SEEN_SHARPNESS", 0.0)
-    monkeypatch.setattr(whole_image, "_PROPOSALS_PER_PERSON", 0)
+    monkeypatch.setattr(hg_rcnn, "_SEEN_SHARPNESS", 0.0)
+    monkeypatch.setattr(one_pass, "_PROPOSALS_PER_PERSON", 0)
     report = evaluation.Coco(tmp_path / "labels.json", tmp_path, str(folder), min_score=0.0).run()
     assert 0 <= report["ap"] <= 100
 

@@ -9,6 +9,7 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Bool
 
+from mp3d_jax.errors import Mp3dError
 from mp3d_jax.training.engine.sharding import Layout, row_count
 from mp3d_jax.training.recipe import Batch, Metrics, Recipe
 
@@ -103,6 +104,11 @@ class Learner:
             if run.rematerialise:
                 rematerialise(model)
             value, metrics = self._recipe.task.loss(model, batch, key)
+            if self._recipe.task.has_extra_losses and "extra_losses" not in metrics:
+                raise Mp3dError(
+                    "This task's loss never calls extra_losses. Override `loss` in its place, "
+                    "or return `self.with_extra_losses(...)` from it."
+                )
             return value, {"loss": value, **metrics}
 
         gradient = jax.grad(loss, has_aux=True)
