@@ -121,7 +121,8 @@ class KeypointTask(Task[Any]):
         model = self.make_network(rngs)
         for folder, _ in self.averaged_with:  # A wrong one must not come to light after the run.
             fill(nnx.clone(model), self._taken_from(folder, model), what=folder, only=nnx.Param)
-        self._part(model, {})  # Nor must a network that is not registered.
+        if type(model) is not CropNetwork:
+            export_network(model, {})  # Nor must a network that is not registered.
         if self.start_from:
             tensors = self._taken_from(self.start_from, model)
             fill(model, tensors, what=self.start_from, only=nnx.Param)
