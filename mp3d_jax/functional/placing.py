@@ -195,7 +195,13 @@ class Placer(nnx.Module):
         return jax.tree.map(lambda x: x[0, 0], guess), telling.any()
 
     def _rounds(
-        self, people: People, size_px: Array, prior: Array, sd: Array, reach: Array, search: Array
+        self,
+        people: People,
+        size_px: Array,
+        prior: Array,
+        sd: Array,
+        reach: Array,
+        search: ArrayLike,
     ) -> tuple[Posed, Array]:
         """Lift and place in turn, as `lift_and_place` does. Also how far ln f has moved.
 

@@ -15,6 +15,7 @@ from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.placement import Term, body_size, common_floor
 from mp3d_jax.placement.api import MAX_ITERATIONS
+from mp3d_jax.placement.choices import AGE_LOG_SIZES
 from mp3d_jax.placement.fits import coupled_fit
 from mp3d_jax.placement.problem import Inputs, Settings
 from mp3d_jax.placement.standing import (
@@ -35,6 +36,8 @@ NEAREST_M = 0.05
 _PROPORTIONS, _GIVEN_PROPORTIONS = 0.05, 0.03
 """How far the limbs may differ from those of the person's height, in their logarithm."""
 _PROBE, _MOST_RELIEF = 0.1, 0.35
+_ILLEGIBLE_LOG_ODDS = -3.0
+"""Against a child, for someone whose feet may miss the floor because they were badly lifted."""
 _SUNK_M = 0.5
 _FLOOR_REACH = 3.0
 _FRAME_CORRELATION = 0.5
@@ -104,7 +107,9 @@ def sized(
     # Unless gravity is known, someone who seems to lie may stand in a picture that is on its side.
     counts = legs & ((erect > 0.5) | (own.sd[:, 1] < stance.KNOWN_UP_SD))
     log_odds = stance.face_log_odds(joints_m, confidence, camera.focal_px[0], skeleton)
-    log_odds += stance.companion_log_odds(point_m, groups.frame, counts)
+    doubt = _ILLEGIBLE_LOG_ODDS * (1 - stance.legible(joints_m, confidence, skeleton))
+    beside = stance.companion_log_odds(point_m, groups.frame, counts)
+    log_odds += counts[:, None] * (beside + doubt[:, None] * (AGE_LOG_SIZES < 0))
     given = ~jnp.isnan(heights_m)
     log_size = jnp.log(jnp.where(given, heights_m, 1) / STANDARD_HEIGHT_M)
     depth_m = joints_m[:, root, 2]

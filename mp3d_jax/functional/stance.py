@@ -55,7 +55,7 @@ def up_of_bodies(joints_m: Joints, weight: Float[Array, " person"], skeleton: Sk
     """With its sd, for a model without a camera network. Only straight bodies count."""
     chain_m = _chain(joints_m, skeleton).mean(2)
     axis_m = chain_m[:, _SHOULDER] - chain_m[:, _ANKLE]
-    weight *= jnp.clip(10 * _length(axis_m) / STANDARD_SHOULDER_TO_ANKLE_M - 8.7, 0, 1)
+    weight *= _straight(joints_m, skeleton)
     precision = weight.sum() / _BODY_LEAN_SD**2
     total = (weight[:, None] * unit(axis_m)).sum(0) / _BODY_LEAN_SD**2
     return unit(total + np.divide(USUAL_UP, USUAL_UP_SD**2)), (precision + USUAL_UP_SD**-2) ** -0.5
@@ -144,6 +144,12 @@ def face_log_odds(
     return jnp.clip(fit - fit[:, :1], *np.log(_FACE_ODDS))
 
 
+def legible(joints_m: Joints, weight: PerJoint, skeleton: Skeleton) -> Float[Array, " person"]:
+    """From 0 to 1: how surely the image shows a body's size. Sitting or a hidden trunk hide it."""
+    shoulders = (_chain(weight, skeleton)[:, _SHOULDER] > 0).any(-1)
+    return shoulders * (1 + _straight(joints_m, skeleton)) / 2
+
+
 def companion_log_odds(
     point_m: Float[Array, "person 3"], frame: Int[Array, " person"], among: Bool[Array, " person"]
 ) -> Float[Array, "person age"]:
@@ -160,6 +166,13 @@ def companion_log_odds(
     behind = jnp.log(distance_m[:, None] / distance_m[other])[..., None] + AGE_LOG_SIZES
     closeness = jnp.exp(-(aside[..., None] ** 2 + (behind / _COMPANION_LOG_SD) ** 2) / 2)
     return jnp.log1p(_COMPANION_ODDS * (near[..., None] * closeness).max(1))
+
+
+def _straight(joints_m: Joints, skeleton: Skeleton) -> Float[Array, " person"]:
+    """1 for someone who stands or lies stretched out, and 0 for someone who sits or crouches."""
+    chain_m = _chain(joints_m, skeleton).mean(2)
+    reach = _length(chain_m[:, _SHOULDER] - chain_m[:, _ANKLE]) / STANDARD_SHOULDER_TO_ANKLE_M
+    return jnp.clip(10 * reach - 8.2, 0, 1)
 
 
 def _chain(values: Array, skeleton: Skeleton) -> Array:

@@ -12,6 +12,7 @@ from mp3d_jax.placement.first_guess import first_guess
 from mp3d_jax.placement.objective import Objective
 from mp3d_jax.placement.problem import (
     Inputs,
+    Params,
     Problem,
     Settings,
     centroid_cam_m,
@@ -62,8 +63,14 @@ def make_objective(
     inputs: Inputs, distortion: Array | None, terms: tuple[Term, ...], settings: Settings
 ) -> Objective:
     """It starts from the plain fit to what an ideal pinhole would have seen."""
-    dtype = inputs.weights.dtype
-    distortion = None if distortion is None else distortion.astype(dtype)
+    distortion = None if distortion is None else distortion.astype(inputs.weights.dtype)
+    return Objective(inputs, distortion, terms, settings, *_ideal_fit(inputs, distortion, settings))
+
+
+@jax.jit(static_argnames="settings")
+def _ideal_fit(
+    inputs: Inputs, distortion: Array | None, settings: Settings
+) -> tuple[Problem, Params]:
     focal_px = inputs.prior_focal * jnp.array([1, inputs.aspect])
     given = given_joints(inputs.joints_image, inputs.joints_root, inputs.weights)
     seen_px = jnp.where(given[..., None], inputs.joints_image, inputs.principal_point)
@@ -72,11 +79,10 @@ def make_objective(
         inputs._replace(
             joints_image=rays * inputs.prior_focal,
             weights=jnp.where(given, inputs.weights, 0),
-            principal_point=jnp.zeros(2, dtype),
+            principal_point=jnp.zeros_like(inputs.principal_point),
         )
     )
-    guess = _solve(jax.lax.stop_gradient(problem), settings).params
-    return Objective(inputs, distortion, terms, settings, problem, guess)
+    return problem, _solve(jax.lax.stop_gradient(problem), settings).params
 
 
 def placement_at(objective: Objective, x: Unknowns, report: Report) -> Placement:

@@ -37,6 +37,7 @@ _WIDE_LOG_SD = 0.12
 _INDEPENDENT_DETECTIONS = 6
 """Errors last for a while, so a person's whole path on one floor counts as this many."""
 _LARGEST_STEP = 0.3
+_LEAST_DROP_M = 0.3
 
 
 class Groups(NamedTuple):
@@ -137,16 +138,30 @@ def stand(feet: Footing, groups: Groups, prior: FloorPrior, log_focal_sd: Array)
     on_floor = feet.counts * levels[:, 0] / (levels.sum(-1) + 1e-6)
     share = _INDEPENDENT_DETECTIONS / jnp.maximum(visits[visit], _INDEPENDENT_DETECTIONS)
 
-    found = _solve(feet, groups, prior, floors, mean, size_variance, on_floor, share)
-    # Most errors repeat from frame to frame, so a person's visits are averaged, not multiplied.
-    gained = jnp.maximum(1 - found.size_variance / size_variance, 0)
+    # Most of a visit's errors repeat in all its frames. These parts are solved for with the size,
+    # and then told apart by their variances, so a visit says no more of a size than a photo does.
+    lasting = 1 - 1 / jnp.clip(visits[visit], 1, _INDEPENDENT_DETECTIONS)
+    of_lifter = lasting * mean_by(feet.variance, weight, visit)[visit]
+    of_feet = lasting * merged[2][visit] / (merged[0][visit] ** 2 + _LEAST_DROP_M**2)
+    total = size_variance + of_lifter + of_feet
+    found = _solve(feet, groups, prior, floors, mean, total, on_floor, share)
+    surplus, moves = (found.log_size - mean) / total, 1 - of_feet / total
+    found = found._replace(
+        log_size=mean + size_variance * surplus,
+        error=found.error + of_lifter * surplus,
+        depth_variance=moves**2 * found.depth_variance + moves * of_feet,
+    )
+    # For the same reason, a person's visits are averaged, not multiplied.
+    gained = jnp.maximum(1 - found.size_variance / total, 0)
     log_size = mean_by(found.log_size, gained + 1e-3, groups.person)[groups.person]
     gained = mean_by(gained, gained + 1e-3, groups.person)[groups.person]
 
     lens = jnp.maximum(log_focal_sd**2 - own.sd[:, LOG_FOCAL] ** 2, 0)
     other_age = (age_log_size - log_size[:, None]) ** 2 + variance + log_focal_sd**2
     # The mean sd follows the mixture's 90% interval, which the mean variance overstates.
-    sds = jnp.sqrt(jnp.where(chosen, (found.depth_variance + lens)[:, None], other_age))
+    sds = jnp.sqrt(
+        jnp.where(chosen, jnp.maximum(found.depth_variance + lens, 1e-6)[:, None], other_age)
+    )
     return Standing(
         log_size=log_size,
         error=found.error,

@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -7,6 +8,7 @@ from scipy import optimize
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.placement import body_size, least_squares, place
 from mp3d_jax.placement.losses import as_squares, total_loss
+from tests.fixtures.compiling import unoptimised_jit
 from tests.fixtures.people import in_camera, project
 
 SIZE, RNG = (1280, 720), np.random.default_rng(0)
@@ -23,23 +25,25 @@ def side_by_side(estimate):
 def test_another_solver_finds_the_answer_of_place():
     arguments = {"weights": WEIGHTS, "terms": [side_by_side, body_size(log_sd=0.2)]}
     problem = least_squares(IMAGE, ROOT, SIZE, **arguments)
-    jacobian = jax.jit(jax.jacfwd(problem.residuals))
+    jacobian = unoptimised_jit(jax.jacfwd(problem.residuals))
     x = optimize.least_squares(problem.residuals, problem.start, jacobian, method="lm").x
-    theirs, ours = problem.result(x), place(IMAGE, ROOT, SIZE, **arguments)
+    result = unoptimised_jit(problem.result)
+    theirs, ours = (
+        result(np.float32(x)),
+        unoptimised_jit(lambda: place(IMAGE, ROOT, SIZE, **arguments))(),
+    )
     for name in ("focal", "translation", "size", "depth_sd", "cost"):
         assert_allclose(getattr(theirs, name), getattr(ours, name), rtol=2e-3, atol=1e-3)
     assert_allclose((problem.residuals(x) ** 2).sum() / 2, ours.cost, rtol=1e-3)
     assert theirs.converged
-    assert not problem.result(problem.start).converged
+    assert not result(np.float32(problem.start)).converged
 
 
 @pytest.mark.parametrize("loss", ["squared", "robust", "unsquared"])
 def test_every_loss_is_a_sum_of_squares(loss):
-    residuals, typical = np.float32(RNG.normal(0, 3, (2, 3, 5)) * [1, 1, 1, 1, 0]), np.float32(8)
-    expected = total_loss(loss, jax.numpy.sum(residuals**2, 0), typical)
-    assert_allclose(
-        (as_squares(loss, jax.numpy.array(residuals), typical) ** 2).sum(), expected, 1e-5
-    )
+    residuals, typical = jnp.array(RNG.normal(0, 3, (2, 3, 5)) * [1, 1, 1, 1, 0]), jnp.array(8.0)
+    expected = total_loss(loss, (residuals**2).sum(0), typical)
+    assert_allclose((as_squares(loss, residuals, typical) ** 2).sum(), expected, rtol=1e-5)
 
 
 def test_a_batch_is_refused():
@@ -53,6 +57,6 @@ def test_joints_in_another_convention_are_not_called_converged():
         np.stack([ROOT, ROOT * [1, -1, 1], ROOT]),
     )
     exported = jax.export.export(jax.jit(lambda *joints: place(*joints, SIZE)))(images, roots)
-    result = jax.export.deserialize(exported.serialize()).call(images, roots)
+    result = exported.call(images, roots)
     assert result.converged.tolist() == [True, False, False]
     assert result.misfit[0].max() < 0.1 < 0.6 < result.misfit[1:].min()
