@@ -68,8 +68,8 @@ def main(
         print(f"{name:48}" + "".join(f"{cell(part):12.3f}" for part in PARTS) + f"  {note}")
 
     print(f"{'Median |ln(f / true f)|':48}" + "".join(f"{part:>12}" for part in PARTS))
-    panoramas = list(answers(panorama_views(data, views)))
-    for name, truth, found in [*answers(photos(data)), *panoramas]:
+    stills, panoramas = list(answers(photos(data))), list(answers(panorama_views(data, views)))
+    for name, truth, found in stills + panoramas:
         errors = {part: np.abs(found[part].mean - truth)[:, 0] for part in PARTS}
         held = np.mean(errors["both"] < NINETY_PERCENT * found["both"].sd[:, 0])
         row(f"{name} ({len(truth)})", lambda p, e=errors: np.median(e[p]), f"90% holds {held:.0%}")

@@ -30,6 +30,6 @@ recipe = Recipe(
             Source("unlabelled", "coco/train", 3, "COCO; Flickr licences, some non-commercial"),
         )
     ),
-    run=Run(steps=1500, batch_size=48, log_every=250, save_every=500, evaluate_every=750),
-    optimiser=Optimiser(learning_rate=3e-3, weight_decay=0.1, warmup_share=0.05),
+    run=Run(steps=900, batch_size=48, log_every=150, save_every=300, evaluate_every=900),
+    optimiser=Optimiser(learning_rate=3e-3, weight_decay=0.4, warmup_share=0.05),
 )
