@@ -177,17 +177,11 @@ def _merged(
     least_score: float,
 ) -> Detections:
     """Each person from a tile that shows all of them, or else from the whole region."""
-    whole, sources = whole.take(whole.scores >= least_score), []
-    too_large = np.zeros(len(whole.scores), bool)
-    for found, tile in zip(closer, tiles, strict=True):
-        found = found.take(found.scores >= least_score)
-        cut = _near_a_cut(found, tile, region, 0.01)
-        sources.append(found.take(~cut))
-        # Someone too large for a tile shows in it cut off. A box across several people does not.
-        part = np.clip(whole.boxes_xyxy_px, 2 * tile[:2], 2 * tile[2:])
-        too_large |= np.any(pairwise_iou(part, found.boxes_xyxy_px[cut]) > _SAME_IOU, axis=-1)
-    searched = pairwise_iou(np.array(tiles, float), whole.boxes_xyxy_px, over_b=True).max(0) > 0.5
-    sources.append(whole.take(too_large | ~searched | (whole.scores > _SURE)))
+    fits = np.any([~_near_a_cut(whole, tile, region, 0.01) for tile in tiles], axis=0)
+    pairs = zip(closer, tiles, strict=True)
+    sources = [found.take(~_near_a_cut(found, tile, region, 0.01)) for found, tile in pairs]
+    sources.append(whole.take(~fits | (whole.scores > _SURE)))
+    sources = [found.take(found.scores >= least_score) for found in sources]
     found = Detections(*map(np.concatenate, zip(*sources, strict=True)))
     source = np.repeat(np.arange(len(sources)), [len(own.scores) for own in sources])
     # Beside a cut, a box may hold only part of someone. The whole region's boxes are the worst.
@@ -196,11 +190,13 @@ def _merged(
     ]
     doubt = np.concatenate([*beside, np.full(len(sources[-1].scores), 2)])
     corners = found.boxes_xyxy_px
-    inside = pairwise_iou(corners, corners, over_b=True).T > _PART_OF
-    same = (pairwise_iou(corners, corners) > _SAME_IOU) | (inside & (doubt[:, None] > 0))
-    # Within one view, boxes that overlap are different people.
-    same &= source[:, None] != source
+    covered = pairwise_iou(corners, corners, over_b=True).T
+    same = pairwise_iou(corners, corners) > _SAME_IOU
     kept = np.zeros(len(source), bool)
     for i in np.lexsort((-found.scores, doubt)):
-        kept[i] = not np.any(same[i] & kept)
+        # Within one view, boxes that overlap are different people.
+        rivals = kept & (source != source[i])
+        # From afar, a box may also slip across several people.
+        explained = (0, covered[i, rivals].max(initial=0), covered[i, rivals].sum())[doubt[i]]
+        kept[i] = not same[i, rivals].any() and explained < _PART_OF
     return found.take(kept)
