@@ -40,7 +40,13 @@ Named = tuple[list[str], View]
 
 
 def main(
-    data: Path, /, model: str = "default", views: int = 12, frames: int = 5, speed: bool = False
+    data: Path,
+    /,
+    model: str = "default",
+    views: int = 5,
+    frames: int = 4,
+    people: bool = False,
+    speed: bool = False,
 ) -> None:
     """
     Args:
@@ -48,6 +54,7 @@ def main(
         model: A shipped model's name, or a folder.
         views: Of each panorama.
         frames: Of each clip.
+        people: Also group the photos by whether the default model finds anyone in them.
         speed: Only time the network.
     """
     network = load_lens_network(read_folder(model), compute_dtype())
@@ -68,8 +75,8 @@ def main(
         print(f"{name:48}" + "".join(f"{cell(part):12.3f}" for part in PARTS) + f"  {note}")
 
     print(f"{'Median |ln(f / true f)|':48}" + "".join(f"{part:>12}" for part in PARTS))
-    stills, panoramas = list(answers(photos(data))), list(answers(panorama_views(data, views)))
-    for name, truth, found in stills + panoramas:
+    panoramas = list(answers(panorama_views(data, views)))
+    for name, truth, found in itertools.chain(panoramas, answers(photos(data, people))):
         errors = {part: np.abs(found[part].mean - truth)[:, 0] for part in PARTS}
         held = np.mean(errors["both"] < NINETY_PERCENT * found["both"].sd[:, 0])
         row(f"{name} ({len(truth)})", lambda p, e=errors: np.median(e[p]), f"90% holds {held:.0%}")
@@ -111,14 +118,16 @@ def angle_between(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.degrees(np.arccos(np.clip(cosine, -1, 1)))
 
 
-def photos(data: Path) -> Iterator[Named]:
-    estimator = mp3d_jax.load()
+def photos(data: Path, people: bool) -> Iterator[Named]:
+    estimator = mp3d_jax.load() if people else None
     for listed in lens.read_list(data / "lens/photos.tsv", "dev"):
         photo = lens.read_photo(listed.path, listed.log_focal)
-        people = estimator.predict(np.asarray(lens.zoomed(photo, 1).image)).frames[0].people
+        names = ["photos", f"photos, {listed.repository.split('/')[1]}"]
+        if estimator:
+            found = estimator.predict(np.asarray(lens.zoomed(photo, 1.0).image)).frames[0].people
+            names.append("photos with people" if found else "photos without people")
         for zoom in ZOOMS:
-            groups = "", f", zoom {zoom}", ", with people" if people else ", without people"
-            yield [f"photos{group}" for group in groups], lens.zoomed(photo, zoom)
+            yield [*names, f"photos, zoom {zoom}"], lens.zoomed(photo, zoom)
 
 
 def panorama_views(data: Path, count: int) -> Iterator[Named]:
