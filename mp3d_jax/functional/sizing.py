@@ -226,7 +226,7 @@ def with_terms(
     moved_m = fit.size[:, None, None] * pose_m + fit.translation[..., None, :]
     depths_m = jnp.maximum(moved_m[..., 2:], NEAREST_M)
     rays = joints_m[..., :2] / joints_m[..., 2:] * fx / fit.focal
-    share = (weights**2 / (weights**2).sum(-1, keepdims=True).clip(min=1e-20))[..., None]
+    share = ((weights > 0) / (weights > 0).sum(-1, keepdims=True).clip(min=1))[..., None]
     rays += (share * (moved_m[..., :2] / depths_m - rays)).sum(-2, keepdims=True)
     placed = jnp.where((weights > 0).sum(-1) > 1, rows, len(found.height_m))
 

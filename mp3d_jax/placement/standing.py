@@ -119,11 +119,14 @@ def stand(feet: Footing, groups: Groups, prior: FloorPrior, log_focal_sd: Array)
     weight = feet.counts / (feet.sd_m**2 + drop_m**2 * feet.variance) + 1e-6
     variance = age_sd**2 + feet.variance[:, None]
     columns = drop_m, slopes, feet.sd_m**2, age_log_size, variance, log_prior
-    merged = [mean_by(x, weight, visit) for x in columns]
-    merged[2] += 1e-6  # There are fewer visits than rows for them.
     visits = segment_sum(feet.counts.astype(int), visit, count)
     visit_floor = jnp.maximum(segment_max(floor, visit, count), 0)
-    chance, floors = choose(Candidates(*merged, visit_floor, visits > 0), prior.mean, prior.sd)
+    merged = Candidates._make(
+        [*(mean_by(x, weight, visit) for x in columns), visit_floor, visits > 0]
+    )
+    # There may be fewer visits than rows for them.
+    merged = merged._replace(drop_variance=merged.drop_variance + 1e-6)
+    chance, floors = choose(merged, prior.mean, prior.sd)
 
     # A floor tells of someone's size only through the others on it, or through a known camera.
     company = segment_sum((visits > 0).astype(int), visit_floor, len(floors))[floor] > 1
@@ -142,7 +145,7 @@ def stand(feet: Footing, groups: Groups, prior: FloorPrior, log_focal_sd: Array)
     # and then told apart by their variances, so a visit says no more of a size than a photo does.
     lasting = 1 - 1 / jnp.clip(visits[visit], 1, _INDEPENDENT_DETECTIONS)
     of_lifter = lasting * mean_by(feet.variance, weight, visit)[visit]
-    of_feet = lasting * merged[2][visit] / (merged[0][visit] ** 2 + _LEAST_DROP_M**2)
+    of_feet = lasting * merged.drop_variance[visit] / (merged.drop_m[visit] ** 2 + _LEAST_DROP_M**2)
     total = size_variance + of_lifter + of_feet
     found = _solve(feet, groups, prior, floors, mean, total, on_floor, share)
     surplus, moves = (found.log_size - mean) / total, 1 - of_feet / total
@@ -212,7 +215,9 @@ def _solve(
 
     def step(x: _Solution, robust: Array) -> tuple[_Solution, None]:
         miss, pull_back = jax.vjp(
-            lambda *at: above_floor_m(*at, feet, own), x.floors[floor], x.log_size + x.error
+            lambda at, log_scale: above_floor_m(at, log_scale, feet, own),
+            x.floors[floor],
+            x.log_size + x.error,
         )
         by_floor, by_scale = pull_back(jnp.ones_like(miss))
         miss -= by_scale * x.error
@@ -258,7 +263,7 @@ def _solve(
 
     zeros = jnp.zeros_like(size_mean)
     start = _Solution(size_mean, zeros, floors, zeros, zeros, floors)
-    return jax.lax.scan(step, start, np.arange(_STEPS) > 0)[0]
+    return jax.lax.scan(step, start, jnp.arange(_STEPS) > 0)[0]
 
 
 def mean_by(values: Array, weights: Array, group: Int[Array, " detection"]) -> Array:

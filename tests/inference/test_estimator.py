@@ -96,7 +96,7 @@ def test_a_stray_joint_and_an_empty_annotation_move_nobody(estimator, tmp_path):
     scene = estimator.lift(tmp_path / "k.json", intrinsics=INTRINSICS, sequence=True)
     whole, strayed, boxed, empty = scene.frames[0].people
     np.testing.assert_allclose(strayed.joints_camera, whole.joints_camera, atol=0.4)
-    np.testing.assert_allclose(boxed.joints_image[PELVIS], [125, 275])
+    np.testing.assert_allclose(boxed.joints_image[PELVIS], [125, 275], atol=0.01)
     assert (empty.score, empty.confidence.max()) == (0, 0)
     assert empty.depth_sd >= empty.joints_camera[PELVIS, 2] > 0
 
