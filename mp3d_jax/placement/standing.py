@@ -36,6 +36,8 @@ _WIDE_LOG_SD = 0.12
 """For a child; and for anyone whom a known camera measures, so that the tall stay tall."""
 _INDEPENDENT_DETECTIONS = 6
 """Errors last for a while, so a person's whole path on one floor counts as this many."""
+_LASTING_VISIT = 30
+"""Beside visits of this many frames, a short one may be a fragment or a double: it counts less."""
 _LARGEST_STEP = 0.3
 _LEAST_DROP_M = 0.3
 
@@ -139,6 +141,8 @@ def stand(feet: Footing, groups: Groups, prior: FloorPrior, log_focal_sd: Array)
     size_variance = jnp.where(chosen[:, 0] & ~gauged, age_sd[:, 0], _WIDE_LOG_SD) ** 2
     levels = (chosen[..., None] * chance[visit]).sum(1)
     on_floor = feet.counts * levels[:, 0] / (levels.sum(-1) + 1e-6)
+    longest = segment_max(visits, visit_floor, len(floors))[floor].clip(1, _LASTING_VISIT)
+    on_floor *= jnp.minimum(visits[visit] / longest, 1) ** 2
     share = _INDEPENDENT_DETECTIONS / jnp.maximum(visits[visit], _INDEPENDENT_DETECTIONS)
 
     # Most of a visit's errors repeat in all its frames. These parts are solved for with the size,

@@ -242,6 +242,12 @@ def test_a_still_floor_corrects_someone_who_sits_down():
     assert np.abs(error[[20, 100]]).max() < 0.08
 
 
+def test_short_tracks_do_not_outvote_a_lasting_one():
+    doubles = [Someone(0.1 * i, 4, above=0.1) for i in range(8)]
+    sized, _ = solve([[Someone(0, 4), *doubles]] + [[Someone(0, 4)]] * 60, still=True)
+    assert sized.height_m[0] == pytest.approx(1.72, abs=0.01)
+
+
 def test_intervals_hold_nine_depths_in_ten():
     rng = np.random.default_rng(0)
 
