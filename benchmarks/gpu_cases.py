@@ -194,7 +194,7 @@ def pure_function(name: str, *, full_size: bool, people: int) -> Any:
         "hg-rcnn": lambda: hg_rcnn.TwoStage(seeded(Rcnn(full_size).network)),
         "mubynet": lambda: bottom_up.BottomUp(seeded(Mubynet(full_size).network)),
     }
-    return Model(stages[name](), placing.load_placer(read_folder("default")), people, 0.0)
+    return Model(stages[name](), None, placing.load_placer(read_folder("default")), people, 0.0)
 
 
 def scene(*batch: int) -> tuple[np.ndarray, np.ndarray]:

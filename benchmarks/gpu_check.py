@@ -19,6 +19,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -171,11 +172,16 @@ def _solver(name: str) -> Callable[..., Any]:
 
 
 def _results(chosen: list[str], *, reference: bool) -> dict[str, tuple[np.ndarray, float]]:
-    return {
-        f"{check}: {name}": (np.asarray(values, float), limit)
-        for check in chosen
-        for name, values, limit in CHECKS[check](reference)
-    }
+    """A check that raises gives NaN, so that it fails and the others still run."""
+    results = {}
+    for check in chosen:
+        try:
+            for name, values, limit in CHECKS[check](reference):
+                results[f"{check}: {name}"] = np.asarray(values, float), limit
+        except Exception:
+            traceback.print_exc()
+            results[f"{check}: raised the error above"] = np.array(np.nan), 0
+    return results
 
 
 @contextlib.contextmanager
@@ -225,7 +231,7 @@ def main(arguments: list[str]) -> None:
 
     with _reference(chosen) as wait:
         found, expected = _results(chosen, reference=False), wait()
-    verdicts = [report(name, x, expected[name], limit) for name, (x, limit) in found.items()]
+    verdicts = [report(name, x, expected.get(name, ()), limit) for name, (x, limit) in found.items()]
     if not options.no_timing:
         time_everything(chosen, full_size=not options.cpu)
     print(f"Took {time.perf_counter() - began:.0f} s.")
