@@ -231,7 +231,9 @@ def main(arguments: list[str]) -> None:
 
     with _reference(chosen) as wait:
         found, expected = _results(chosen, reference=False), wait()
-    verdicts = [report(name, x, expected.get(name, ()), limit) for name, (x, limit) in found.items()]
+    verdicts = [
+        report(name, x, expected.get(name, ()), limit) for name, (x, limit) in found.items()
+    ]
     if not options.no_timing:
         time_everything(chosen, full_size=not options.cpu)
     print(f"Took {time.perf_counter() - began:.0f} s.")
