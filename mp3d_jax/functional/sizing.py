@@ -144,7 +144,7 @@ def sized(
 
     # A plane that the most prominent people are well below is a balcony or a grandstand.
     sunk = counts & ankles & (above_floor_m(found.floors[floor], log_scale, feet, own) < -_SUNK_M)
-    votes = ((ankles & (found.on_floor > 0.5)).astype(sd_m.dtype) - sunk * 0.9) / depth_m**2
+    votes = ((ankles & (found.on_floor > 0.5)).astype(sd_m.dtype) - sunk) * rays.var(1).sum(-1)
     seen = (segment_sum(votes, floor, floors) > 0) | ~jnp.isnan(mount.height_m)
     # The ground may slope, so gravity follows its tilt only in part.
     tilt_sd, tilts = prior.sd[:, TILTS], found.floors[:, TILTS]

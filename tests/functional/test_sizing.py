@@ -144,6 +144,13 @@ def test_the_height_of_the_camera_resizes_no_adult(camera_height, count):
     np.testing.assert_allclose(error, 0, atol=0.01)
 
 
+def test_a_grandstand_is_no_floor():
+    sized, error = solve([[Someone(0, 5), Someone(-1, 10, above=2.5), Someone(1, 10, above=2.5)]])
+    np.testing.assert_allclose(error, 0, atol=0.03)
+    floor = sized.floors[0]
+    assert floor is None or height_above(floor, [0, 1.4, 5]) == pytest.approx(0, abs=0.1)
+
+
 def test_adults_are_told_apart_and_stay_average_together():
     heights = 1.72 * np.exp([-0.07, 0.07, 0, 0.07, -0.07])
     sized, error = solve([[Someone(i - 2, 5, height) for i, height in enumerate(heights)]])
