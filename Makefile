@@ -21,7 +21,7 @@ lint: $(INSTALLED)
 
 # The default model from scratch, into runs/keypoints_large/model. Run it again to resume.
 weights: $(INSTALLED)
-	set -e; base=None; for name in lifter keypoints camera lifter_placed keypoints_refined keypoints_large; do \
+	set -e; base=None; for name in lifter keypoints camera lens lifter_placed lifter_postures keypoints_refined keypoints_large; do \
 		$(BIN)/python train.py configs/$$name.py --workdir runs/$$name --data '$(DATA)' --base $$base; \
 		base=runs/$$name/model; \
 	done
