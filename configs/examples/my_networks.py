@@ -45,7 +45,7 @@ class MlpLifter(Lifter):
     def __init__(self, config: LifterConfig, *, dtype: DTypeLike, rngs: nnx.Rngs) -> None:
         self.config = config
         self.hidden = nnx.Linear(3 * len(config.joints), config.width, rngs=rngs)
-        self.readout = nnx.Linear(config.width, 3 * len(config.joints), rngs=rngs)
+        self.output = nnx.Linear(config.width, 3 * len(config.joints), rngs=rngs)
 
     def __call__(
         self, rays: Float[Array, "*batch joint 2"], confidence: Float[Array, "*batch joint"]
@@ -55,7 +55,7 @@ class MlpLifter(Lifter):
         rays = jnp.where(weight > 0, rays, 0)
         centre = (weight * rays).sum(-2, keepdims=True) / (weight.sum(-2, keepdims=True) + 1e-6)
         x = jnp.concatenate([weight * (rays - centre), weight], axis=-1)
-        x = self.readout(jax.nn.gelu(self.hidden(x.reshape(*x.shape[:-2], -1))))
+        x = self.output(jax.nn.gelu(self.hidden(x.reshape(*x.shape[:-2], -1))))
         joints_m = x.reshape(*confidence.shape, 3)
         root_m = joints_m[..., self.config.joints.index(self.config.root), None, :]
         error = jnp.full(confidence.shape, 0.05)

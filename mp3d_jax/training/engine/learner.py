@@ -84,8 +84,8 @@ class Learner:
         updated = {"weights": weights, "moments": moments}
         if decay := self._recipe.optimiser.ema_decay:
             # It starts lower, so that the first weights are soon forgotten.
-            decay = jnp.minimum(decay, step / (step + 9))
-            updated["ema"] = optax.incremental_update(weights, state["ema"], 1 - decay)
+            share = 1 - jnp.minimum(decay, step / (step + 9))
+            updated["ema"] = optax.incremental_update(weights, state["ema"], share)
         return updated, metrics | {
             "gradient_norm": optax.tree.norm(grads),
             "weight_norm": optax.tree.norm(weights),

@@ -10,12 +10,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from mp3d_jax.geometry.arrays import Values
 from mp3d_jax.placement import lift_and_place
 from mp3d_jax.training.losses import masked_mean
 from mp3d_jax.training.recipe import Batch, Metrics
 
 Joints = Float[Array, "batch joint 3"]
-Mask = Bool[ArrayLike, "#batch joint"]
+Mask = Bool[Values, "#batch joint"]
 
 _FOCAL_PX = 1000.0
 """Any will do, since the inputs are rays."""
@@ -79,7 +80,7 @@ def loss(
 
 
 def drift_m(
-    pose_m: Joints, teacher_m: Joints, posed: Mask, taught: Bool[ArrayLike, " joint"]
+    pose_m: Joints, teacher_m: Joints, posed: Mask, taught: Bool[Values, " joint"]
 ) -> Array:
     """The mean distance from a teacher's joints, of those that have no label."""
     return masked_mean(_aligned_distance(pose_m, teacher_m, posed & taught), taught & ~posed)
