@@ -66,9 +66,10 @@ def training(name: str, reference: bool) -> Results:
 
     with tempfile.TemporaryDirectory() as folder:
         if name == "lifter":
-            task.sigterm_at, stopped = None if reference else 1, reference
+            task.sigterm_at, stopped = 1, reference
             try:
-                run(Path(folder, "exact"))
+                if not reference:
+                    run(Path(folder, "exact"))
             except Preempted:
                 stopped = True
             task.sigterm_at = None
