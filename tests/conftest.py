@@ -1,4 +1,5 @@
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,12 @@ from mp3d_jax.weights.hub import DETR_RESNET_50, DINOV2_SMALL, read_trunk
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+# Most of the suite's time would go into optimising programs that run once.
+_QUICK_TO_COMPILE = "--xla_backend_optimization_level=0"
+if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know.
+    _QUICK_TO_COMPILE += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _QUICK_TO_COMPILE)
 
 ROOT = Path(__file__).parents[1]
 

@@ -9,6 +9,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from mp3d_jax.geometry.export import exportable
 from mp3d_jax.geometry.rotations import facing, rotate, unit
 from mp3d_jax.geometry.skeletons import MP3D, Skeleton
 from mp3d_jax.models.layers import Dense, standardise
@@ -24,6 +25,7 @@ class LifterConfig:
     blocks: int = 4
 
 
+@exportable
 class Lifted(NamedTuple):
     joints_root_m: Float[Array, "*batch joint 3"]
     """In the camera's axes."""

@@ -6,12 +6,14 @@ are these errors, each person's size, and each floor with its camera. They form 
 Gauss-Newton step is a few sums, and takes time linear in the detections of a clip.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.ops import segment_max, segment_sum
+from jax.scipy.special import ndtr
 from jaxtyping import Array, Bool, Float, Int
 
 from mp3d_jax.geometry.rotations import unit
@@ -40,6 +42,7 @@ _LASTING_VISIT = 30
 """Beside visits of this many frames, a short one may be a fragment or a double: it counts less."""
 _LARGEST_STEP = 0.3
 _LEAST_DROP_M = 0.3
+_NINETY_PERCENT = 1.645
 
 
 class Groups(NamedTuple):
@@ -164,21 +167,41 @@ def stand(feet: Footing, groups: Groups, prior: FloorPrior, log_focal_sd: Array)
     gained = mean_by(gained, gained + 1e-3, groups.person)[groups.person]
 
     lens = jnp.maximum(log_focal_sd**2 - own.sd[:, LOG_FOCAL] ** 2, 0)
-    other_age = (age_log_size - log_size[:, None]) ** 2 + variance + log_focal_sd**2
-    # The mean sd follows the mixture's 90% interval, which the mean variance overstates.
-    sds = jnp.sqrt(
-        jnp.where(chosen, jnp.maximum(found.depth_variance + lens, 1e-6)[:, None], other_age)
-    )
+    own_age = jnp.maximum(found.depth_variance + lens, 1e-6)[:, None]
+    offsets = jnp.where(chosen, 0, age_log_size - log_size[:, None])
+    sds = jnp.sqrt(jnp.where(chosen, own_age, variance + log_focal_sd**2))
     return Standing(
         log_size=log_size,
         error=found.error,
-        log_depth_sd=(ages * sds).sum(-1),
+        log_depth_sd=_interval_sd(ages, offsets, sds),
         prior_log_sd=jnp.where(given, 1e-4, jnp.sqrt(size_variance + feet.variance)),
         measured=(gained > 0.05) | ~chosen[:, 0],
         on_floor=on_floor,
         floors=found.floors,
         floor_sd=found.floor_sd,
     )
+
+
+def _interval_sd(
+    chance: Float[Array, "row age"], mean: Float[Array, "row age"], sd: Float[Array, "row age"]
+) -> Float[Array, " row"]:
+    """Of the Gaussian about 0 whose 90% interval holds 90% of a mixture."""
+
+    def excess(reach: Array) -> Array:
+        low, high = (ndtr((sign * reach[:, None] - mean) / sd) for sign in (-1, 1))
+        return (chance * (high - low)).sum(-1) - 0.9
+
+    def bisect(excess: Callable[[Array], Array], middle: Array) -> Array:
+        def halve(i: Array, reach: Array) -> Array:
+            return reach - jnp.sign(excess(reach)) * middle * 0.5 ** (i + 1).astype(middle.dtype)
+
+        return jax.lax.fori_loop(jnp.int32(0), 18, halve, middle)
+
+    def divide(slope: Callable[[Array], Array], change: Array) -> Array:
+        return change / (slope(jnp.ones_like(change)) + 1e-6)
+
+    middle = jax.lax.stop_gradient(jnp.max(abs(mean) + 2 * sd, axis=-1)) / 2
+    return jax.lax.custom_root(excess, middle, bisect, divide) / _NINETY_PERCENT
 
 
 def above_floor_m(

@@ -89,7 +89,7 @@ def test_it_exports_with_terms_under_vmap_and_jvp_for_accelerators_without_host_
 
 
 def test_eight_devices_give_the_result_of_one_and_each_does_its_share():
-    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=8"}
+    flags = {"XLA_FLAGS": os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=8"}
     command = [sys.executable, "-m", "tests.functional.on_eight_devices"]
     result = subprocess.run(
         command,
