@@ -4,7 +4,7 @@ import sys
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.evaluation.command import main
-from mp3d_jax.training.engine.cluster import join_cluster
+from mp3d_jax.training.cluster import join_cluster
 
 if __name__ == "__main__":
     try:

@@ -19,6 +19,7 @@ recipe = Recipe(
     task=replace(
         _placed,
         start_from="runs/lifter_placed/model",
+        views=replace(_placed.views, face_chance=0.4),
         root_weight=0.0,
         size_weight=0.4,
         posture_share=0.33,

@@ -51,14 +51,19 @@ def convolve(
             patches = _bfloat16_patches(x.astype(dtype), size, stride)
             return matmul(patches, kernel.reshape(-1, outputs), dtype)
         dtype = jnp.float32
-    return jax.lax.conv_general_dilated(
-        x.astype(dtype),
-        kernel.astype(dtype),
-        (stride, stride),
-        [(size // 2, size // 2)] * 2,
+    run = functools.partial(
+        jax.lax.conv_general_dilated,
+        window_strides=(stride, stride),
+        padding=[(size // 2, size // 2)] * 2,
         dimension_numbers=("NHWC", "HWIO", "NHWC"),
         feature_group_count=groups,
-    ).astype(jnp.float32)
+    )
+    mesh = jax.typeof(x).sharding.mesh
+    if groups > 1 and mesh.size > 1 and mesh.are_all_axes_auto and len(x) % mesh.size == 0:
+        # Left to itself, XLA gives every device the whole batch of a grouped convolution.
+        rows, whole = jax.P(mesh.axis_names), jax.P()
+        run = jax.shard_map(run, mesh=mesh, in_specs=(rows, whole), out_specs=rows)
+    return run(x.astype(dtype), kernel.astype(dtype)).astype(jnp.float32)
 
 
 def clear_padding(

@@ -13,7 +13,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import grain
 import jax
@@ -34,7 +34,7 @@ from mp3d_jax.models.camera.from_pixels import LensFeatures, LensHead, LensNetwo
 from mp3d_jax.models.camera.fusion import PRIOR, Belief, from_lines
 from mp3d_jax.models.camera.manhattan import Frames, up_from_angles
 from mp3d_jax.runtime import compute_dtype
-from mp3d_jax.training.recipe import Batch, Metrics, Run, Task
+from mp3d_jax.training.recipe import Batch, Goal, Metrics, Run, Task
 from mp3d_jax.weights.folder import Part
 from mp3d_jax.weights.hub import DINOV2_SMALL, Trunk, read_trunk
 from mp3d_jax.weights.importers.dinov2 import import_dinov2
@@ -61,6 +61,8 @@ class Source:
 
 @dataclasses.dataclass(frozen=True)
 class LensTask(Task[LensHead]):
+    goal: ClassVar[Goal | None] = ("log_focal_error", "min")
+
     sources: tuple[Source, ...]
     network: LensNetworkConfig = dataclasses.field(default_factory=LensNetworkConfig)
     backbone: Trunk = DINOV2_SMALL

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import grain
 import jax
@@ -18,11 +18,12 @@ from mp3d_jax.datasets.synthetic.bodies import vary
 from mp3d_jax.datasets.synthetic.postures import draw_postures
 from mp3d_jax.datasets.synthetic.views import View, ViewAugmentation, observe
 from mp3d_jax.datasets.transforms.draws import Draws
+from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import COCO, MP3D, MUPOTS
 from mp3d_jax.models.lifter import Lifted, Lifter, LifterConfig
 from mp3d_jax.placement import lift_and_place
 from mp3d_jax.runtime import compute_dtype
-from mp3d_jax.training.recipe import Batch, Metrics, Run, Task
+from mp3d_jax.training.recipe import Batch, Goal, Metrics, Run, Task
 from mp3d_jax.weights.folder import Part, read_folder
 from mp3d_jax.weights.parts import part_of
 from mp3d_jax.weights.tables import fill, named_tensors
@@ -39,6 +40,8 @@ _JOINT_WEIGHTS = np.where(np.isin(MP3D.joints, COCO.joints[:5]), 0.4, 1).astype(
 
 @dataclasses.dataclass(frozen=True)
 class LifterTask(Task[Lifter]):
+    goal: ClassVar[Goal | None] = ("mpjpe_mm", "min")
+
     motion: Reader
     held_out_subjects: tuple[str, ...]
     more_motion: tuple[Reader, ...] = ()
@@ -58,6 +61,11 @@ class LifterTask(Task[Lifter]):
     """Of the poses that come from `synthetic.postures` and not from motion capture."""
 
     def build(self, rngs: nnx.Rngs) -> Lifter:
+        if self.network.joints != MP3D.joints:
+            raise Mp3dError(
+                "Motion capture gives only our 22 joints. Train a lifter with others on your own "
+                "3D labels, with configs/finetune_lifter.py."
+            )
         model = Lifter(self.network, dtype=compute_dtype(), rngs=rngs)
         if self.start_from:
             part = part_of(read_folder(self.start_from), "lifter", "lifter")
@@ -94,7 +102,7 @@ class LifterTask(Task[Lifter]):
         errors_m = _joint_errors(lifted, view)
         loss = jnp.mean(_JOINT_WEIGHTS * _bounded(errors_m, 0.4)) / _JOINT_WEIGHTS.mean()
         loss += self.bone_weight * _bone_errors(lifted, view).mean()
-        figures = {"error_mm": 1000 * errors_m.mean()}
+        metrics = {"error_mm": 1000 * errors_m.mean()}
 
         fixed = jax.lax.stop_gradient(lifted)
         off_ray_m, _ = _misfit(fixed, view, view.confidence)
@@ -104,10 +112,11 @@ class LifterTask(Task[Lifter]):
         if self.root_weight:
             root_error, log_size = _root_errors(lifted, view, self.through_solver)
             loss += self.root_weight * _bounded(root_error, 0.2).mean()
-            figures["root_error_percent"] = 100 * jnp.minimum(root_error, 1).mean()
+            metrics["root_error_percent"] = 100 * jnp.minimum(root_error, 1).mean()
         lateral = jnp.mean((view.confidence > 0) * _laplace_loss(off_ray_m, lifted.lateral_sd_m))
         size = jnp.mean(_laplace_loss(jax.lax.stop_gradient(log_size), lifted.log_size_sd))
-        return loss + 0.003 * (lateral + size), figures
+        loss += 0.003 * (lateral + size)
+        return self.with_extra_losses(loss, metrics, model, batch, lifted=lifted, view=view)
 
     def score(self, model: Lifter, batch: Batch, key: Array) -> Metrics:
         view = self._film(batch, key)

@@ -75,7 +75,7 @@ class ViewAugmentation:
     """Errors then follow the confidences. Otherwise every given joint has confidence 1."""
     label_noise_m: tuple[float, float] = (0.002, 0.025)
     cut_off_chance: float = 0.2
-    face_chance: float = 0.4
+    face_chance: float = 0.55
     """That labels have the face, and with it COCO's hips. Detectors nearly always do."""
     crown_chance: float = 0.65
     """That head top and neck are given."""

@@ -42,7 +42,7 @@ def top_k(
     scores: Float[Array, " box"], count: int
 ) -> tuple[Float[Array, " {count}"], Int[Array, " {count}"]]:
     """The highest scores in order, and where they are."""
-    if jax.default_backend() == "cpu":
+    if jax.default_backend() == "cpu" and jax.device_count() == 1:
         top, index = jax.lax.top_k(scores, count)
         return top, index
     # XLA splits a batch of sorts over devices, but gives each device the whole batch of `top_k`.

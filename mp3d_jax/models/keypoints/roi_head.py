@@ -69,8 +69,6 @@ class _HourglassPredictor(nnx.Module):
         width = config.hourglass_channels
         self.narrow = Dense(config.channels, width, dtype=dtype, rngs=rngs)
         self.hourglass = Hourglass((width,) * (_HOURGLASS_LEVELS + 1), dtype=dtype, rngs=rngs)
-        if jax.default_backend() != "cpu":  # A CPU convolves in float32 in any case.
-            self.hourglass.set_attributes(nnx.Conv, dtype=dtype)
         self.to_heatmaps = Dense(width, len(config.joints), dtype=dtype, gain=0.1, rngs=rngs)
 
     def __call__(self, x: Features) -> Heatmaps:
