@@ -75,7 +75,7 @@ def on_canvas(image: Image.Image) -> tuple[UInt8[np.ndarray, "height width 3"], 
     """The image as the detector gets it, and the height and width that it fills."""
     width, height = _fitted_size(image.width / image.height)
     canvas = np.zeros((*(CANVAS_PX[::-1] if width >= height else CANVAS_PX), 3), np.uint8)
-    canvas[:height, :width] = image.resize((width, height), Image.Resampling.BILINEAR)
+    canvas[:height, :width] = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
     return canvas, np.array([height, width], np.int32)
 
 

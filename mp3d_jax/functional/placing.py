@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from mp3d_jax.functional import stance
 from mp3d_jax.functional.evidence import believed, with_decoded
 from mp3d_jax.functional.sizing import NEAREST_M, Mount, Posed, sized, with_terms
-from mp3d_jax.geometry.arrays import Values, namespace
+from mp3d_jax.geometry.arrays import Values, ValuesOrNumbers, namespace
 from mp3d_jax.geometry.cameras import Camera, on_rays
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.rotations import unit
@@ -68,7 +68,7 @@ class Placer(nnx.Module):
         people: People,
         camera: Camera,
         *,
-        heights: Float[ArrayLike, "*#person"] | None = None,
+        heights: Float[ValuesOrNumbers, "*#person"] | None = None,
         terms: Terms = (),
         mount: Mount = Mount(),  # noqa: B008
     ) -> People:
@@ -119,10 +119,10 @@ class Placer(nnx.Module):
         self,
         people: People,
         camera: Camera,
-        ids: Int[ArrayLike, " person"],
-        frames: Float[ArrayLike, ""],
-        search: Bool[ArrayLike, ""],
-        tilt: Float[ArrayLike, ""],
+        ids: Int[ValuesOrNumbers, " person"],
+        frames: Float[ValuesOrNumbers, ""],
+        search: Bool[ValuesOrNumbers, ""],
+        tilt: Float[ValuesOrNumbers, ""],
     ) -> tuple[Posed, Camera]:
         """Everyone at the standard size, and the camera once their joints have had their say.
 
@@ -169,7 +169,7 @@ class Placer(nnx.Module):
             bodies = stance.up_of_bodies(posed.joints_m, erect / frames, self.lifted)
         else:
             bodies = unit(guess.up), guess.up_sd
-        up, up_sd = stance.fused_up(camera.up, camera.up_sd, *bodies, trust)
+        up, up_sd = stance.fused_up(camera.up, camera.up_sd, bodies[0], bodies[1], trust)
         return posed, dataclasses.replace(
             camera,
             focal_px=camera.focal_px * jnp.exp(change + moved),
@@ -188,7 +188,7 @@ class Placer(nnx.Module):
         telling = (people.confidence > 0).sum(-1) >= _FEWEST_JOINTS
         xy, focal = people.joints_image / side_px, jnp.full(len(ids), focal_px / side_px)
         rows = Sighted(xy, people.confidence * telling[:, None], 0 * ids, ids, focal)
-        first = slice(None)
+        first: slice | Array = slice(None)
         if len(ids) > config.slots:
             first = jnp.argsort(~telling, stable=True)[: config.slots]
         guess = self.camera_network.symmetric(jax.tree.map(lambda x: x[first][None], rows))

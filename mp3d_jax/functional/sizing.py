@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.ops import segment_sum
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from mp3d_jax.functional import stance
+from mp3d_jax.geometry.arrays import ValuesOrNumbers
 from mp3d_jax.geometry.cameras import Camera, on_rays
 from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.geometry.skeletons import Skeleton
@@ -46,43 +47,43 @@ _FRAME_CORRELATION = 0.5
 class Mount(NamedTuple):
     """What the user knows of the camera, and NaN for the rest."""
 
-    height_m: Float[ArrayLike, ""] = np.nan
-    tilt: Float[ArrayLike, ""] = np.nan
+    height_m: Float[ValuesOrNumbers, ""] = np.nan
+    tilt: Float[ValuesOrNumbers, ""] = np.nan
     """In radians below the horizon."""
 
 
 class Posed(NamedTuple):
     """People at the standard size. The joints are the lifter's."""
 
-    joints_m: Float[ArrayLike, "person joint 3"]
+    joints_m: Float[ValuesOrNumbers, "person joint 3"]
     """In the camera's frame. Those that are believed lie on their rays."""
-    confidence: Float[ArrayLike, "person joint"]
+    confidence: Float[ValuesOrNumbers, "person joint"]
     """0 for a joint that is not believed."""
-    weights: Float[ArrayLike, "person joint"]
+    weights: Float[ValuesOrNumbers, "person joint"]
     """As `place` takes them."""
-    variance: Float[ArrayLike, " person"]
+    variance: Float[ValuesOrNumbers, " person"]
     """Of the logarithm of their distance, from the lifter and the fit."""
 
 
 class Floors(NamedTuple):
-    normal: Float[ArrayLike, "floor 3"]
-    camera_height_m: Float[ArrayLike, " floor"]
-    seen: Bool[ArrayLike, " floor"]
-    prior_sd: Float[ArrayLike, "floor 4"]
+    normal: Float[ValuesOrNumbers, "floor 3"]
+    camera_height_m: Float[ValuesOrNumbers, " floor"]
+    seen: Bool[ValuesOrNumbers, " floor"]
+    prior_sd: Float[ValuesOrNumbers, "floor 4"]
 
 
 class Sized(NamedTuple):
-    joints_m: Float[ArrayLike, "person joint 3"]
-    depth_sd_m: Float[ArrayLike, " person"]
-    height_m: Float[ArrayLike, " person"]
-    measured: Bool[ArrayLike, " person"]
+    joints_m: Float[ValuesOrNumbers, "person joint 3"]
+    depth_sd_m: Float[ValuesOrNumbers, " person"]
+    height_m: Float[ValuesOrNumbers, " person"]
+    measured: Bool[ValuesOrNumbers, " person"]
     """Whether the scene has said anything of their height."""
     camera: Camera
     """With `up` and `up_sd` for each floor."""
     floors: Floors
-    size_sd: Float[ArrayLike, " person"]
+    size_sd: Float[ValuesOrNumbers, " person"]
     """Of the size term."""
-    floor_sd_m: Float[ArrayLike, " person"]
+    floor_sd_m: Float[ValuesOrNumbers, " person"]
     """Of the floor term. Large for someone who is off the floor."""
 
 
@@ -91,7 +92,7 @@ def sized(
     posed: Posed,
     camera: Camera,
     groups: Groups,
-    heights_m: Float[ArrayLike, " person"],
+    heights_m: Float[ValuesOrNumbers, " person"],
     mount: Mount,
     *,
     skeleton: Skeleton,
@@ -172,10 +173,10 @@ def sized(
 @jax.jit(static_argnames=("skeleton", "root"))
 def with_terms(
     found: Sized,
-    weights: Float[ArrayLike, "detection joint"],
-    rows: Int[ArrayLike, "*frame person"],
+    weights: Float[ValuesOrNumbers, "detection joint"],
+    rows: Int[ValuesOrNumbers, "*frame person"],
     terms: tuple[Term, ...],
-    one_floor: Bool[ArrayLike, ""],
+    one_floor: Bool[ValuesOrNumbers, ""],
     *,
     skeleton: Skeleton,
     root: int,

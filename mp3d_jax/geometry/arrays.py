@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-if TYPE_CHECKING:
-    Values = Any  # A union would have to be narrowed at every use.
+if TYPE_CHECKING:  # These unions would have to be narrowed at every use. Tests check them instead.
+    Values = Any
+    ValuesOrNumbers = Any
+    Unset = Any
 else:
-    Values = jax.Array | np.ndarray
+    Values, ValuesOrNumbers, Unset = jax.Array | np.ndarray, jax.typing.ArrayLike, None
 
 
 def namespace(*arrays: Any) -> ModuleType:

@@ -5,9 +5,9 @@ import math
 
 import flax.struct
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
-from mp3d_jax.geometry.arrays import Values, namespace
+from mp3d_jax.geometry.arrays import Unset, Values, ValuesOrNumbers, namespace
 from mp3d_jax.geometry.distortion import distort, undistort
 from mp3d_jax.geometry.export import exportable
 
@@ -20,19 +20,21 @@ ASSUMED_FOV_DEG = 60.0
 class Camera:
     """What is known of a camera, with how far to trust it. None stands for "not known"."""
 
-    focal_px: Float[ArrayLike, "*#batch 2"]
-    centre_px: Float[ArrayLike, "*#batch 2"]
-    distortion: Float[ArrayLike, "*#batch coefficient"] | None = None
+    focal_px: Float[ValuesOrNumbers, "*#batch 2"]
+    centre_px: Float[ValuesOrNumbers, "*#batch 2"]
+    distortion: Float[ValuesOrNumbers, "*#batch coefficient"] | None = None
     """OpenCV's k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3, s4, or the first few of them."""
-    size_px: Float[ArrayLike, "*#batch 2"] | None = None
+    size_px: Float[ValuesOrNumbers, "*#batch 2"] | Unset = None
     """The image's width and height."""
-    log_focal_sd: Float[ArrayLike, "*#batch"] | None = None
-    up: Float[ArrayLike, "*#batch 3"] | None = None
+    log_focal_sd: Float[ValuesOrNumbers, "*#batch"] | Unset = None
+    up: Float[ValuesOrNumbers, "*#batch 3"] | Unset = None
     """The unit vector against gravity."""
-    up_sd: Float[ArrayLike, "*#batch"] | None = None
+    up_sd: Float[ValuesOrNumbers, "*#batch"] | Unset = None
     """In radians."""
 
-    def rays(self, xy_px: Float[ArrayLike, "*batch joint 2"]) -> Float[Array, "*batch joint 2"]:
+    def rays(
+        self, xy_px: Float[ValuesOrNumbers, "*batch joint 2"]
+    ) -> Float[Array, "*batch joint 2"]:
         """Camera-frame (x/z, y/z) of each image point."""
         rays = (xy_px - jnp.expand_dims(self.centre_px, -2)) / jnp.expand_dims(self.focal_px, -2)
         return rays if self.distortion is None else undistort(rays, self.distortion)
@@ -79,6 +81,6 @@ def fov_from_focal(focal_px: float, width: int, height: int) -> float:
     return math.degrees(2 * math.atan(max(width, height) / 2 / focal_px))
 
 
-def on_rays(rays: Float[Array, "*batch 2"], depth: Float[ArrayLike, "*#batch 1"]) -> Array:
+def on_rays(rays: Float[Array, "*batch 2"], depth: Float[ValuesOrNumbers, "*#batch 1"]) -> Array:
     """The points at those depths."""
     return jnp.concatenate([rays, jnp.ones_like(rays[..., :1])], axis=-1) * depth

@@ -49,11 +49,13 @@ class Lifting:
 
     def __call__(self, shots: Sequence[Shot], settings: Settings) -> list[PlacedShot]:
         tilt = np.nan if settings.tilt is None else np.radians(settings.tilt)
-        mount = Mount(*np.float32([settings.camera_height or np.nan, tilt]))
+        mount = Mount(*np.array([settings.camera_height or np.nan, tilt], "f4"))
         photos = [i for i, shot in enumerate(shots) if len(shot.frames) == 1]
         slots = {i: bucket(len(shots[i].frames[0]), _PHOTO_SLOTS) for i in photos}
         batches = []
-        for size, members in itertools.groupby(sorted(photos, key=slots.__getitem__), slots.get):
+        for size, members in itertools.groupby(
+            sorted(photos, key=slots.__getitem__), slots.__getitem__
+        ):
             alike = list(members)
             chunks = chunks_alike(alike, lambda i: _kind(shots[i]), max(_ROWS // size, 1))
             batches += [[alike[i] for i in chunk] for chunk in chunks]
@@ -89,7 +91,7 @@ class Lifting:
         heights_m = np.stack([_heights_m(shot, slots) for shot in shots])
         found = _size_photos(posed, cameras, heights_m, mount, **self._names)
         leaves, structure = jax.tree.flatten(jax.device_get((posed, found)))
-        return [structure.unflatten(own) for own in zip(*leaves, strict=True)]
+        return [jax.tree.unflatten(structure, own) for own in zip(*leaves, strict=True)]
 
     def _clip(self, shot: Shot, mount: Mount, one_floor: bool) -> tuple[Posed, Sized]:
         """The camera comes from samples of the detections, and the networks see them in pieces."""
@@ -162,12 +164,12 @@ def _kind(shot: Shot) -> tuple:
 def _prior(shot: Shot) -> Camera:
     c = shot.camera
     return Camera(
-        focal_px=np.float32([c.fx, c.fy]),
-        centre_px=np.float32([c.cx, c.cy]),
-        distortion=np.float32(c.distortion) if c.distortion else None,
-        size_px=np.float32([c.width, c.height]),
+        focal_px=np.array([c.fx, c.fy], "f4"),
+        centre_px=np.array([c.cx, c.cy], "f4"),
+        distortion=np.array(c.distortion, "f4") if c.distortion else None,
+        size_px=np.array([c.width, c.height], "f4"),
         log_focal_sd=np.float32(shot.lens_is_free * c.focal_sd / c.fx),
-        up=np.float32(c.up or USUAL_UP),
+        up=np.array(c.up or USUAL_UP, "f4"),
         up_sd=np.float32(c.up_sd or USUAL_UP_SD),
     )
 
@@ -178,7 +180,7 @@ def _stacked(cameras: Sequence[Camera]) -> Camera:
 
 def _heights_m(shot: Shot, size: int) -> np.ndarray:
     given = [shot.heights_m.get(i, np.nan) for ids in shot.ids for i in ids.tolist()]
-    return np.float32(given + [np.nan] * (size - len(given)))
+    return np.array(given + [np.nan] * (size - len(given)), "f4")
 
 
 def _grid(values: Any, rows: Int[np.ndarray, "batch slot"]) -> Any:

@@ -120,7 +120,7 @@ class LensTask(Task[LensHead]):
             "fused": -jnp.mean(fused.log_density(truth, freedom=8) * exact * share),
         }
         weights = {"heads": 2.0, "field": 10.0, "calibration": 0.3, "mixture": 0.3, "fused": 0.15}
-        return sum(weights[name] * term for name, term in terms.items()), terms
+        return jnp.stack([weights[name] * term for name, term in terms.items()]).sum(), terms
 
     def score(self, model: LensHead, batch: Batch, key: Array) -> Metrics:
         beliefs, _ = model.appearance(_tokens(batch))
@@ -174,10 +174,16 @@ def _exact(batch: Batch) -> Array:
 def _views(task: LensTask, data: Path) -> Batch:
     reader = functools.cache(lambda: _Reader(task))
     files = [(source, *file) for source in task.sources for file in _files(source, data)]
-    parts, scenes = [], {}
+    parts = []
+    scenes: dict[object, int] = {}
     for source, path, log_focal in track(files, "Views", console=Console(stderr=True)):
         name = path.relative_to(data).as_posix()
-        settings = task.network.backbone, task.network.taps, task.network.patches, task.backbone
+        settings: tuple = (
+            task.network.backbone,
+            task.network.taps,
+            task.network.patches,
+            task.backbone,
+        )
         settings += task.network.lines_px, task.network.segments, name, log_focal, source.views
         digest = hashlib.sha256(repr(settings).encode()).hexdigest()
         cached = data / task.cache / f"{digest[:24]}.npz"

@@ -16,7 +16,7 @@ from mp3d_jax.weights.folder import ModelFolder, Part, parse_config
 from mp3d_jax.weights.hub import read_trunk
 from mp3d_jax.weights.importers.detr import import_detr
 from mp3d_jax.weights.importers.dinov2 import import_dinov2
-from mp3d_jax.weights.registry import export_network, load_network, part_of
+from mp3d_jax.weights.registry import load_network, part_of
 from mp3d_jax.weights.tables import fill
 
 
@@ -69,10 +69,6 @@ def load_lifter(model: ModelFolder) -> Any:
 
 def load_camera_network(model: ModelFolder) -> Any:
     return load_network(model, "camera", jnp.float32)
-
-
-def export_box_lifter(lifter: Any, training: dict[str, Any]) -> dict[str, Part]:
-    return export_network(lifter, training)
 
 
 def trunk_tensors(part: Part) -> dict:

@@ -29,11 +29,11 @@ from mp3d_jax.training.rcnn_task import RcnnTask
 from mp3d_jax.weights.folder import ModelFolder, read_folder, write_folder
 from mp3d_jax.weights.hg_rcnn import KIND, export_hg_rcnn, load_hg_rcnn
 from mp3d_jax.weights.parts import (
-    export_box_lifter,
     load_camera_network,
     load_crop_network,
     load_lifter,
 )
+from mp3d_jax.weights.registry import export_network
 from mp3d_jax.weights.tables import named_tensors
 from tests.training.shrunk import PHOTOS, seeded, shrink
 
@@ -68,7 +68,7 @@ def start(data):
     task, rngs = shrunk("hg_rcnn_end_to_end", data).task, nnx.Rngs
     network = seeded(lambda: HgRcnn(task.network, dtype=jnp.float32, rngs=rngs(0)))
     lifter = seeded(lambda: BoxLifter(task.lifter, dtype=jnp.float32, rngs=rngs(0)))
-    parts = export_hg_rcnn(network, {}) | export_box_lifter(lifter, {})
+    parts = export_hg_rcnn(network, {}) | export_network(lifter, {})
     write_folder(ModelFolder(KIND, parts), data / "start")
     return str(data / "start")
 

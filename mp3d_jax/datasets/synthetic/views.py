@@ -153,7 +153,7 @@ def _tool(how: ViewAugmentation, rng: Draws) -> _Tool:
     has = ~(_FACE | _CROWN | _INNER) | (_FACE & face) | (_CROWN & rng.chance(how.crown_chance))
     has |= (_INNER | _CROWN) & rng.chance(0.15) & rng.chance(0.75, (22,))
     low, high = np.log(how.label_noise_m)
-    return _Tool(detector, face, has, jnp.exp(rng.uniform(low=low, high=high)))
+    return _Tool(detector, face, jnp.asarray(has), jnp.exp(rng.uniform(low=low, high=high)))
 
 
 def _as_coco_labels(body: Joints) -> Joints:
@@ -200,7 +200,7 @@ def _seen(
     edge = jnp.where(rng.chance(0.8), 0.1 * rng.normal(), rng.uniform(high=2 * np.pi))
     along = rays[:, 0] * jnp.sin(edge) + rays[:, 1] * jnp.cos(edge)
     kept = rng.uniform(low=0.07) * jnp.ptp(along)
-    return seen & (~rng.chance(how.cut_off_chance) | (along - along.min() < kept))
+    return jnp.logical_and(seen, ~rng.chance(how.cut_off_chance) | (along - along.min() < kept))
 
 
 def _confidence(joints: Joints, guessed: Bool[Array, "22"], rng: Draws) -> Float[Array, "22"]:

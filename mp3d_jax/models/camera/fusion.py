@@ -8,6 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float
 
+from mp3d_jax.geometry.arrays import ValuesOrNumbers
 from mp3d_jax.geometry.cameras import ASSUMED_FOV_DEG, focal_from_fov
 from mp3d_jax.models.camera.manhattan import LOG_FOCALS, Frames
 from mp3d_jax.models.layers import Dense
@@ -23,8 +24,8 @@ _SCORE_GAIN = 0.3
 class Belief(NamedTuple):
     """Of ln(focal length / longer side), pitch and roll."""
 
-    mean: Float[ArrayLike, "*batch 3"]
-    sd: Float[ArrayLike, "*batch 3"]
+    mean: Float[ValuesOrNumbers, "*batch 3"]
+    sd: Float[ValuesOrNumbers, "*batch 3"]
 
     def log_density(self, value: ArrayLike, freedom: int = 4) -> Float[Array, "*batch 3"]:
         """Of Student's t on each axis, less a constant. Some pictures deceive."""

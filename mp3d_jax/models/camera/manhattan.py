@@ -73,7 +73,7 @@ def fit_frames(segments: Segments) -> Frames:
         return axes + scale * (swing + jnp.cross(half_turn, swing)), covariance
 
     starts = _starts(jax.lax.stop_gradient(segments), to_image)
-    axes, covariances = jax.lax.scan(refine, starts, _SLACK)
+    axes, covariances = jax.lax.scan(refine, starts, jnp.asarray(_SLACK))
     agreement, _ = _agreement(segments, axes * to_image, _SLACK[-1])
     score = (weight * (1 - (1 - agreement).prod(-2))).sum(-1)
     support = (weight * _alone(agreement)).sum(-1)

@@ -5,6 +5,7 @@ both sides for as long as it stays straight. A long line so gives several segmen
 by its length. Segments fade in and out, so that the result varies smoothly with the pixels.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -97,8 +98,12 @@ def _gradients(grey: Array, size_hw: Array) -> Float[Array, "2 height width"]:
         return (jnp.arange(extent) >= _BORDER_PX) & (jnp.arange(extent) < size - _BORDER_PX)
 
     def filtered(down: np.ndarray, along: np.ndarray) -> Array:
-        rows = sum(float(k) * padded[i : i + height] for i, k in enumerate(down) if k)
-        return sum(float(k) * rows[:, i : i + width] for i, k in enumerate(along) if k)
+        rows = functools.reduce(
+            jnp.add, (float(k) * padded[i : i + height] for i, k in enumerate(down) if k)
+        )
+        return functools.reduce(
+            jnp.add, (float(k) * rows[:, i : i + width] for i, k in enumerate(along) if k)
+        )
 
     both = jnp.stack([filtered(blur, derivative), filtered(derivative, blur)])
     return jnp.where(inside(height, size_hw[0])[:, None] & inside(width, size_hw[1]), both, 0)
