@@ -1,16 +1,26 @@
-"""Identity switches, jitter, a jump's shape, and how far two views of one person disagree.
+"""Speed, identities, jitter and accuracy on video, and how far two views of one person disagree.
 
-    python benchmarks/video.py DATA_FOLDER --mupots MultiPersonTestSet --frames FRAMES_FOLDER \\
-        --two-views CLIPS_FOLDER --cache CACHE_FOLDER
+    python -m benchmarks.video DATA_FOLDER --mupots MultiPersonTestSet --frames FRAMES_FOLDER \\
+        --two-views CLIPS_FOLDER --old CHECKOUT
+    python -m benchmarks.video --memory 10000 100000
 
 Each part runs if its folder is given. "Per frame" is the same model on each image alone. Both get
 the true intrinsics, since a lens that changed from frame to frame would be easy to beat.
-`--cache` keeps the 2D stage's results: empty it when that stage changes.
+`--old` is a checkout of another version, whose speed and accuracy are measured in the same run.
+`--cache` detects in every frame and keeps the results, for quick trials of the later stages.
+`--memory` runs `mp3d predict` on so many frames, with a stand-in for the 2D networks.
 """
 
 import collections
 import dataclasses
 import itertools
+import json
+import multiprocessing
+import resource
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,18 +28,24 @@ from xml.etree import ElementTree
 
 import numpy as np
 import tyro
+from PIL import Image
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.transform import Rotation
 
 import mp3d_jax
+from mp3d_jax import cli
 from mp3d_jax.datasets.builders import open_motions
 from mp3d_jax.datasets.mocap import AsfAmc
 from mp3d_jax.datasets.mupots import SEQUENCES, MupotsSequence, read_sequence
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import COCO, LIMBS, MP3D, MUPOTS, Skeleton
+from mp3d_jax.inference.estimator import Estimator
 from mp3d_jax.io.annotations.keypoints import KeypointImage
+from mp3d_jax.io.media.mp4 import write_mp4
 from mp3d_jax.io.media.photos import read_photo
+from mp3d_jax.runtime import keep_freed_memory
 from mp3d_jax.scene import Scene
+from tests.fixtures.people import in_camera, project
 
 SCORED = MP3D.indices(*MUPOTS.joints[:14])
 LIMB_JOINTS = MP3D.indices(*LIMBS.joints)
@@ -38,6 +54,21 @@ MATCH = 0.2
 """The mean distance of joints, in units of the person's extent, up to which two are one."""
 JUMPS = ("16_01.amc", "16_02.amc", "16_03.amc", "16_04.amc")
 SIZE, INTRINSICS = (1920, 1080), (1400.0, 1400.0, 959.5, 539.5)
+ROOT = Path(__file__).parents[1]
+TIMED = """
+import json, sys, time
+import mp3d_jax
+from mp3d_jax.runtime import keep_freed_memory
+
+keep_freed_memory()
+model, out, options, *inputs = sys.argv[1:]
+estimator = mp3d_jax.load(model)
+for path in inputs:
+    start = time.perf_counter()
+    scene = estimator.predict(path, **json.loads(options))
+    print(len(scene.frames), time.perf_counter() - start)
+scene.save(out, pictures=False)
+"""
 
 
 def main(
@@ -48,9 +79,19 @@ def main(
     two_views: Path | None = None,
     cache: Path | None = None,
     model: str = "default",
+    old: Path | None = None,
+    memory: tuple[int, ...] = (),
 ) -> None:
+    keep_freed_memory()
+    for count in memory:
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            print(f"{count} frames: a peak of {pool.apply(peak_mb, (count,)):.0f} MB")
     estimator = mp3d_jax.load(model)
-    estimator.first_pass = Remembered(model, estimator.skeleton, cache)
+    if cache:
+        estimator.first_pass = Remembered(model, estimator.skeleton, cache)
+    if two_views and old:
+        speed(sorted(two_views.glob("*.mp4")), old)
+        delay(estimator)
     if data:
         jumps(estimator, data)
     if mupots:
@@ -58,9 +99,59 @@ def main(
         report("True 2D joints, mean of 20", np.mean(rows, axis=0))
     if mupots and frames:
         for folder in sorted(frames.glob("TS*")):
-            report(folder.name, detected(estimator, read_sequence(mupots, folder.name), folder))
+            labels = read_sequence(mupots, folder.name)
+            report(folder.name, detected(estimator, labels, folder))
+            if old:
+                report(f"{folder.name} with {old}", detected(old, labels, folder))
     if two_views:
         views(estimator, two_views)
+
+
+def run_in(root: Path, model: str, inputs: list[Path], **options: Any) -> tuple[Scene, np.ndarray]:
+    """With that checkout: the last input's result, and the frames and the seconds of each."""
+    with tempfile.TemporaryDirectory() as out:
+        arguments = model, out, json.dumps(options), *(path.resolve() for path in inputs)
+        lines = subprocess.check_output([sys.executable, "-c", TIMED, *arguments], cwd=root)
+        return mp3d_jax.read_scene(Path(out, "poses.json")), np.loadtxt(lines.splitlines())
+
+
+def speed(clips: list[Path], old: Path) -> None:
+    """From the file to the scene, with no lens given. A first, untimed clip compiles everything."""
+    rates = []
+    for root, model in (old, "default"), (ROOT, "default"), (ROOT, "fast"):
+        frames, seconds = run_in(root, model, [clips[0], *clips])[1][1:].sum(axis=0)
+        rates.append(frames / seconds)
+        print(f"{model} of {root}: {rates[-1]:.1f} frames/s, {rates[-1] / rates[0]:.2f} times")
+
+
+def delay(estimator: Estimator) -> None:
+    """From an image of 640x480 with one person to its frame."""
+    photo = np.asarray(Image.open(ROOT / "data/sample.jpg"))
+    images = (photo[240:, 640 - i : 1280 - i] for i in range(80))
+    delays_ms = 1000 * np.diff([time.perf_counter() for _ in estimator.stream(images)])[7:]
+    print(
+        "stream: a median of {:.0f} ms, and {:.0f} at most".format(
+            *np.quantile(delays_ms, [0.5, 1])
+        )
+    )
+
+
+def peak_mb(count: int) -> float:
+    """Of this process, after a clip in which one person sways."""
+    rng = np.random.default_rng(0)
+
+    def find(images: Iterable[np.ndarray], min_score: float) -> Iterator[People]:
+        for i, _ in enumerate(images):
+            xy = rng.normal(project(in_camera(np.sin(i / 50), 4), 60, 60, 31.5, 23.5), 0.05)[None]
+            box = np.hstack([xy.min(axis=1), xy.max(axis=1)])
+            yield People.unpadded(box, np.ones(1), xy.astype("f4"), np.ones((1, len(MP3D)), "f4"))
+
+    find.skeleton, Estimator.first_pass = MP3D, staticmethod(find)
+    with tempfile.TemporaryDirectory() as folder:
+        blank, clip = Image.new("RGB", (64, 48)), Path(folder, "clip.mp4")
+        write_mp4(clip, np.arange(count) / 30, itertools.repeat(blank, count))
+        cli.main(["predict", str(clip), "--no-pictures", "--out", folder])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 @dataclasses.dataclass
@@ -94,7 +185,7 @@ class Remembered:
             np.savez(path, counts=list(map(len, found)), **arrays)
 
 
-def true_joints(estimator: mp3d_jax.Estimator, labels: MupotsSequence) -> np.ndarray:
+def true_joints(estimator: Estimator, labels: MupotsSequence) -> np.ndarray:
     joints_px = MP3D.take_from(MUPOTS, labels.joints_px, axis=2)
     people = [xy[valid] for xy, valid in zip(joints_px, labels.valid, strict=True)]
     images = keypoints(people, SCORED, labels.size_px)
@@ -103,12 +194,16 @@ def true_joints(estimator: mp3d_jax.Estimator, labels: MupotsSequence) -> np.nda
     return np.array([scores(scene, labels, 1.0) for scene in scenes])
 
 
-def detected(estimator: mp3d_jax.Estimator, labels: MupotsSequence, folder: Path) -> np.ndarray:
+def detected(estimator: Estimator | Path, labels: MupotsSequence, folder: Path) -> np.ndarray:
     scale = read_photo(str(folder / "img_000000.jpg"))[0].shape[1] / labels.size_px[0]
     fx, fy, cx, cy = labels.intrinsics()
     lens = scale * fx, scale * fy, scale * (cx + 0.5) - 0.5, scale * (cy + 0.5) - 0.5
-    estimator.first_pass.clip = folder.name
-    scenes = (estimator.predict(folder, intrinsics=lens, sequence=video) for video in (False, True))
+    options = [{"intrinsics": list(map(float, lens)), "sequence": video} for video in (False, True)]
+    if isinstance(estimator, Path):
+        scenes = (run_in(estimator, "default", [folder], **own)[0] for own in options)
+    else:
+        estimator.first_pass.clip = folder.name
+        scenes = (estimator.predict(folder, **own) for own in options)
     return np.array([scores(scene, labels, scale) for scene in scenes])
 
 
@@ -174,7 +269,7 @@ def report(name: str, rows: np.ndarray) -> None:
     print(f"{name}: switches {switches:g}; per frame → video: {changes}")
 
 
-def jumps(estimator: mp3d_jax.Estimator, data: Path) -> None:
+def jumps(estimator: Estimator, data: Path) -> None:
     """CMU's standing jumps at 30 Hz, from 4 m, with 1.5 cm of noise on COCO's joints."""
     rng, rows = np.random.default_rng(0), []
     motions = open_motions(AsfAmc("mocap/asf_amc.tar.xz"), data)
@@ -187,8 +282,8 @@ def jumps(estimator: mp3d_jax.Estimator, data: Path) -> None:
         images = keypoints(xy[:, None], MP3D.indices(*COCO.joints), SIZE)
         scene = estimator.lift(images, intrinsics=INTRINSICS, sequence=True)
         found_m = np.array([frame.people[0].joints_camera for frame in scene.frames])
-        (height, time), (true_height, true_time) = peak(found_m), peak(true_m)
-        rows.append((1000 * true_height, 1000 * (height - true_height), 1000 * (time - true_time)))
+        (height, at_s), (true_height, true_s) = peak(found_m), peak(true_m)
+        rows.append((1000 * true_height, 1000 * (height - true_height), 1000 * (at_s - true_s)))
     (height, *bias), (_, *worst) = np.mean(rows, axis=0), np.abs(rows).max(axis=0)
     print(
         f"{len(rows)} jumps of {height:.0f} mm on average: the peak is off by {bias[0]:+.0f} mm "
@@ -204,7 +299,7 @@ def peak(joints_m: np.ndarray) -> tuple[float, float]:
     return rise[top], (top - b / (2 * a)) / 30
 
 
-def views(estimator: mp3d_jax.Estimator, folder: Path) -> None:
+def views(estimator: Estimator, folder: Path) -> None:
     """Pose2Sim's synchronised clips. They have no labels, so ids are checked against each other."""
     cameras = ElementTree.parse(folder / "Calib.qca.txt").iterfind("cameras/camera")
     worlds: dict[str, list] = collections.defaultdict(list)

@@ -122,6 +122,8 @@ class Frame:
     """A count from 0 in each video, which rises at every cut."""
     rotate: int = dataclasses.field(default=0, kw_only=True)
     """Degrees by which the source's image was turned clockwise. Pixels are the turned image's."""
+    zoom: float = dataclasses.field(default=1.0, kw_only=True)
+    """The focal length over that at the start of the shot. `camera` has it built in."""
     floor: Floor | None = dataclasses.field(default=None, kw_only=True)
     """None where nobody was seen to stand on one."""
     still: bool = dataclasses.field(default=False, kw_only=True)

@@ -4,14 +4,14 @@ import sys
 
 import tyro
 
-from mp3d_jax.cli.commands import Export, Import, Lift, Predict
+from mp3d_jax.cli.commands import Export, Import, Lift, Predict, Stream
 from mp3d_jax.cli.terminal import Terminal
 from mp3d_jax.runtime import enable_compilation_cache, keep_freed_memory
 
 
 def main(arguments: list[str] | None = None) -> None:
-    command: Predict | Lift | Export | Import = tyro.cli(
-        Predict | Lift | Export | Import,
+    command: Predict | Stream | Lift | Export | Import = tyro.cli(
+        Predict | Stream | Lift | Export | Import,
         prog="mp3d",
         args=arguments,
         config=(tyro.conf.FlagCreatePairsOff,),

@@ -9,7 +9,7 @@ from typing import Annotated
 import tyro
 
 import mp3d_jax
-from mp3d_jax.cli.options import Ids, Options
+from mp3d_jax.cli.options import Ids, Options, SharedOptions
 from mp3d_jax.cli.terminal import Terminal
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import COCO, Skeleton
@@ -18,11 +18,12 @@ from mp3d_jax.io.media.reading import count_pictures
 from mp3d_jax.io.media.span import Span
 from mp3d_jax.io.results import folder as results
 from mp3d_jax.io.results.manifest import recording
-from mp3d_jax.io.results.poses_json import read_scene, write_scene
+from mp3d_jax.io.results.poses_json import frame_line, read_scene, write_scene
 from mp3d_jax.io.results.shots import shots_of
 from mp3d_jax.scene import Scene
 
 _NO_SIZE = (-1, -1)
+_JOURNAL = ".mp3d-journal"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Predict(Options):
     """The folder, video or COCO labels that the names in --boxes belong to."""
 
     def run(self, terminal: Terminal) -> None:
+        from mp3d_jax.inference.journal import remove_journal
+
         if not self.inputs:
             raise Mp3dError("There is no input. Give a photo, a folder or a video.")
         self.formats()
@@ -66,8 +69,26 @@ class Predict(Options):
             on_error=terminal.report,
             progress=progress,
             stop=terminal.is_interrupted,
+            journal=(journal := Path(self.out, _JOURNAL)),
         )
         _save(scene, self, files, terminal)
+        if scene.frames:  # A mistyped input must not cost an earlier run's work.
+            remove_journal(journal)
+
+
+@dataclasses.dataclass(frozen=True)
+class Stream(SharedOptions):
+    """Follow everyone live, and print each frame as one line of JSON."""
+
+    source: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="SOURCE")]
+    """A video, a folder of frames, a camera device, a URL, or - for standard input."""
+    fps: Annotated[float, tyro.conf.arg(metavar="FPS")] = 30.0
+    """The rate of a folder's frames."""
+
+    def run(self, terminal: Terminal) -> None:
+        for frame in mp3d_jax.load(self.model).stream(self.source, self.fps, **self.settings()):
+            if not terminal.send(frame_line(frame)):
+                return
 
 
 @dataclasses.dataclass(frozen=True)

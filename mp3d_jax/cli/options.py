@@ -1,4 +1,4 @@
-"""The options that `predict` and `lift` share."""
+"""The options that `predict`, `lift` and `stream` share."""
 
 import dataclasses
 from typing import Annotated
@@ -18,9 +18,7 @@ Ids = Annotated[
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Options:
-    out: Annotated[str, tyro.conf.arg(metavar="DIR")]
-    """The folder that gets poses.json and the pictures."""
+class SharedOptions:
     intrinsics: Annotated[
         tuple[float, float, float, float],
         tyro.conf.arg(metavar="FX FY CX CY", help_behavior_hint=""),
@@ -37,15 +35,11 @@ class Options:
     rotate: Annotated[int | None, tyro.conf.arg(metavar="90|180|270")] = None
     """Turn the footage clockwise, and your intrinsics, boxes and keypoints with it."""
     model: Annotated[str, tyro.conf.arg(metavar="NAME_OR_DIR")] = "default"
-    """default, accurate, mubynet, or a folder from train.py or mp3d import."""
+    """default, accurate, fast, mubynet, or a folder from train.py or mp3d import."""
     min_score: Annotated[float | None, tyro.conf.arg(metavar="S")] = None
     """Leave out people who score lower. By default predict drops the doubtful, and lift nobody."""
-    sequence: bool = False
-    """The images are frames of one camera, as a video's always are."""
     smooth: Annotated[str, tyro.conf.arg(metavar="auto|off|HZ")] = "auto"
     """How to smooth videos and sequences: by their noise, not at all, or with this cut-off."""
-    capture_fps: Annotated[float | None, tyro.conf.arg(metavar="FPS")] = None
-    """The rate at which slow motion or a sequence was shot. Otherwise the timestamps', or 30."""
     height: Annotated[
         tyro.conf.UseAppendAction[tuple[str, ...]],
         tyro.conf.arg(metavar="[ID=]METRES", help_behavior_hint="(repeatable)"),
@@ -55,6 +49,32 @@ class Options:
     """How high the camera is above the floor, if you know."""
     tilt: Annotated[float | None, tyro.conf.arg(metavar="DEGREES")] = None
     """How far the camera looks down, if you know. Looking up is negative."""
+
+    def settings(self) -> dict:
+        intrinsics = None if self.intrinsics == _NO_INTRINSICS else self.intrinsics
+        settings = {
+            "intrinsics": intrinsics,
+            "fov": self.fov,
+            "calibration": self.calibration,
+            "camera": self.camera,
+            "off_centre": self.off_centre,
+            "rotate": self.rotate,
+            "smooth": _number(self.smooth),
+            "height": _heights(self.height),
+            "camera_height": self.camera_height,
+            "tilt": self.tilt,
+        }
+        return settings if self.min_score is None else settings | {"min_score": self.min_score}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options(SharedOptions):
+    out: Annotated[str, tyro.conf.arg(metavar="DIR")]
+    """The folder that gets poses.json and the pictures."""
+    sequence: bool = False
+    """The images are frames of one camera, as a video's always are."""
+    capture_fps: Annotated[float | None, tyro.conf.arg(metavar="FPS")] = None
+    """The rate at which slow motion or a sequence was shot. Otherwise the timestamps', or 30."""
     mesh: bool = False
     """Fit a body to everyone, draw it, and write it to meshes/."""
     body: Annotated[str | None, tyro.conf.arg(metavar="DIR")] = None
@@ -67,23 +87,8 @@ class Options:
     """Draw nothing."""
 
     def settings(self) -> dict:
-        intrinsics = None if self.intrinsics == _NO_INTRINSICS else self.intrinsics
-        settings = {
-            "intrinsics": intrinsics,
-            "fov": self.fov,
-            "calibration": self.calibration,
-            "camera": self.camera,
-            "off_centre": self.off_centre,
-            "rotate": self.rotate,
-            "sequence": self.sequence,
-            "smooth": _number(self.smooth),
-            "capture_fps": self.capture_fps,
-            "height": _heights(self.height),
-            "camera_height": self.camera_height,
-            "tilt": self.tilt,
-            "mesh": self.body or self.mesh,
-        }
-        return settings if self.min_score is None else settings | {"min_score": self.min_score}
+        own = {"sequence": self.sequence, "capture_fps": self.capture_fps}
+        return super().settings() | own | {"mesh": self.body or self.mesh}
 
     def formats(self) -> list[str]:
         if self.person and self.export is None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import signal
 import sys
 import warnings
@@ -52,6 +53,18 @@ class Terminal:
 
     def say(self, text: str) -> None:
         print(printable(text))
+
+    def send(self, line: str) -> bool:
+        """Prints it at once. False if nobody reads any more."""
+        try:
+            print(line, flush=True)
+        except OSError as error:
+            # Python would try again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if not isinstance(error, BrokenPipeError):
+                raise Mp3dError(f"The output cannot be written ({error.strerror}).") from error
+            return False
+        return True
 
     def report(self, error: Mp3dError) -> None:
         self.failed = True

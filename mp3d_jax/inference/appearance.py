@@ -1,8 +1,9 @@
-"""What is noted from a shot's pixels as they stream past: colours, and the camera's stillness."""
+"""What is noted from a clip's pixels as they stream past: cuts, zooms, stillness and colours."""
 
-import collections
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import UInt8
@@ -12,46 +13,78 @@ from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.inference.origins import Origin
 from mp3d_jax.tracking import body_colours
+from mp3d_jax.tracking.cuts import Cuts
 from mp3d_jax.tracking.stillness import Background
+from mp3d_jax.tracking.zoom import Zoom
 
 _SMALL_PX = 400
+_LENS_EVERY = 64
+"""Frames. The lens network takes about as long as one of them."""
 
 
-def watched(
-    images: Iterable[tuple[Origin, np.ndarray]],
-    find: Callable[[Iterator[np.ndarray]], Iterable[People]],
-    skeleton: Skeleton,
-    sequence: bool,
-) -> Iterator[tuple[Origin, People]]:
-    """Each image's people. `find` may read ahead, so small copies wait for its answers."""
-    origins: collections.deque[Origin] = collections.deque()
-    copies: dict[int, tuple[np.ndarray, int]] = {}
+class ClipFrame(NamedTuple):
+    origin: Origin
+    pixels: UInt8[np.ndarray, "_height _width 3"]
+    small: UInt8[np.ndarray, "_rows _columns 3"]
+    factor: int
+    """By which `small` is smaller."""
+    time_s: float
+    position: int
+    """Among the frames that were read of its shot."""
+    cuts: Cuts
 
-    def pixels() -> Iterator[np.ndarray]:
-        for i, (origin, image) in enumerate(images):
-            origins.append(origin)
-            if sequence or origin.time is not None:
-                copies[i] = _shrunk(image)
-            yield image
+    @property
+    def starts_shot(self) -> bool:
+        return self.position == 0
 
-    backgrounds: dict[int, Background] = {}
-    for i, people in enumerate(find(pixels())):
-        origin = origins.popleft()
-        if copy := copies.pop(i, None):
-            small, factor = copy
-            xy_px, boxes_px = (people.joints_image + 0.5) / factor - 0.5, people.box / factor
-            stayed = None
-            if origin.shot in backgrounds:
-                stayed = backgrounds[origin.shot].stayed(small, boxes_px)
-            else:
-                backgrounds = {origin.shot: Background(small, boxes_px)}
-            colours = body_colours(small, xy_px, people.confidence, skeleton)
-            origin = dataclasses.replace(origin, colours=colours, stayed=stayed)
-        yield origin, people
+    @property
+    def reads_lens(self) -> bool:
+        return self.position % _LENS_EVERY == 0
 
 
-def _shrunk(
-    pixels: UInt8[np.ndarray, "height width 3"],
-) -> tuple[UInt8[np.ndarray, "rows columns 3"], int]:
-    factor = -(-max(pixels.shape) // _SMALL_PX)
-    return np.asarray(Image.fromarray(pixels).reduce(factor)), factor
+@dataclasses.dataclass(frozen=True, eq=False)
+class Memory:
+    """All that a clip's later frames need of those so far."""
+
+    position: int = -1
+    cuts: Cuts = dataclasses.field(default_factory=Cuts)
+    background: Background | None = None
+    zoom: Zoom | None = None
+    people: People | None = None
+    """To be followed into the next frame."""
+
+
+def clip_frames(
+    images: Iterable[tuple[Origin, np.ndarray]], memory: Memory, fps: float
+) -> Iterator[ClipFrame]:
+    """The images of one video or sequence, with their cuts. It reads none ahead."""
+    position, cuts = memory.position, memory.cuts
+    for origin, pixels in images:
+        factor = -(-max(pixels.shape) // _SMALL_PX)
+        small = np.asarray(Image.fromarray(pixels).reduce(factor))
+        before, cuts = cuts.count, cuts.after(small)
+        position = position + 1 if cuts.count == before else 0
+        time_s = origin.index / fps if origin.time is None else origin.time
+        origin = dataclasses.replace(origin, cuts=cuts.count)
+        yield ClipFrame(origin, pixels, small, factor, float(time_s), position, cuts)
+
+
+def noted(
+    frame: ClipFrame, people: People, skeleton: Skeleton, memory: Memory
+) -> tuple[Origin, Memory]:
+    """What the frame shows, once it is known where its people are."""
+    small, boxes_px = frame.small, np.asarray(people.box) / frame.factor
+    background, zoom, stayed = memory.background, memory.zoom, None
+    if frame.starts_shot or background is None or zoom is None:
+        background, zoom = Background(small, boxes_px), Zoom.start(small, boxes_px)
+    elif not (stayed := background.stayed(small, boxes_px)) or zoom.scale:
+        zoom = zoom.after(small, boxes_px)
+    xy_px = (people.joints_image + 0.5) / frame.factor - 0.5
+    origin = dataclasses.replace(
+        frame.origin,
+        colours=body_colours(small, xy_px, people.confidence, skeleton),
+        stayed=stayed,
+        zoom=math.exp(zoom.scale),
+        creep=math.exp(zoom.creep),
+    )
+    return origin, Memory(frame.position, frame.cuts, background, zoom)

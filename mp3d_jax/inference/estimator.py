@@ -2,20 +2,22 @@
 
 import dataclasses
 import functools
+import hashlib
 import itertools
+import math
 import numbers
 import os
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.functional.duplicates import MIN_SCORE
 from mp3d_jax.geometry.people import People
-from mp3d_jax.inference.appearance import watched
 from mp3d_jax.inference.assembly import assemble
+from mp3d_jax.inference.clips import in_shots, unzoomed, zoomed
 from mp3d_jax.inference.finding import Finder, load_finder
+from mp3d_jax.inference.footage import Footage
 from mp3d_jax.inference.inputs import (
     OnError,
     OwnBoxes,
@@ -23,15 +25,24 @@ from mp3d_jax.inference.inputs import (
     check_crowd,
     from_keypoints,
     from_scene,
+    raise_error,
     read_images,
+    read_stream,
     turned,
     usable_images,
 )
+from mp3d_jax.inference.journal import Journal, stamp
 from mp3d_jax.inference.lens import Lens
 from mp3d_jax.inference.lifting import Lifting
-from mp3d_jax.inference.result_warnings import warn_of_crowds, warn_of_frames, warn_of_lenses
+from mp3d_jax.inference.origins import Origin
+from mp3d_jax.inference.result_warnings import (
+    warn_of_crowds,
+    warn_of_frames,
+    warn_of_lenses,
+    warn_of_zooms,
+)
 from mp3d_jax.inference.settings import Heights, Settings
-from mp3d_jax.inference.top_down import TopDownFinder
+from mp3d_jax.inference.streams import LiveShot
 from mp3d_jax.io.annotations.boxes import read_boxes
 from mp3d_jax.io.annotations.calibration import read_calibration
 from mp3d_jax.io.annotations.keypoint_files import read_keypoint_input
@@ -42,8 +53,9 @@ from mp3d_jax.io.media.span import Span
 from mp3d_jax.io.media.spool import Spool
 from mp3d_jax.io.results.shots import shots_of
 from mp3d_jax.placement.term import Terms
-from mp3d_jax.runtime import enable_compilation_cache
-from mp3d_jax.scene import Scene
+from mp3d_jax.runtime import compute_dtype, enable_compilation_cache
+from mp3d_jax.scene import Frame, Scene
+from mp3d_jax.tracking.identities import ASSUMED_FPS
 from mp3d_jax.weights.folder import ModelFolder, read_folder
 from mp3d_jax.weights.hg_rcnn import KIND as HG_RCNN
 from mp3d_jax.weights.mubynet import KIND as MUBYNET
@@ -70,6 +82,7 @@ class Estimator:
         self._model, self._batch_size = model, batch_size
         self._lifting = Lifting(model)
         self._fitters: dict[bool | PathLike, Callable[..., Scene]] = {}
+        self._last_footage: Footage | None = None
         self.skeleton = self._lifting.sighted
         """The 2D joints that it takes. A scene has those of them that the lifter gives in 3D."""
 
@@ -100,6 +113,7 @@ class Estimator:
         on_error: OnError | None = None,
         progress: Callable[[], None] | None = None,
         stop: Callable[[], bool] | None = None,
+        journal: PathLike | None = None,
     ) -> Scene:
         """Find everyone, in 3D.
 
@@ -133,6 +147,8 @@ class Estimator:
             progress: Is called after each image.
             stop: Is asked before each image. Once it says so, those before are returned, as a
                 scene that is `partial`.
+            journal: A folder that keeps what is found in files as the run goes. The same call then
+                goes on where it stopped. Delete the folder once the result is saved.
         """
         lens = _lens(intrinsics, fov, calibration, camera, off_centre, rotate)
         settings = Settings(smooth, capture_fps, height, terms, camera_height, tilt)
@@ -140,7 +156,7 @@ class Estimator:
         for name, call in {"on_error": on_error, "progress": progress, "stop": stop}.items():
             if call is not None and not callable(call):
                 raise Mp3dError(f"{name} is {call!r}; give a function.")
-        finish, report, spool = self._finisher(mesh), on_error or _raise, Spool()
+        finish, report, spool = self._finisher(mesh), on_error or raise_error, Spool()
         own = self._own_boxes(boxes, images, min_score)
         stopped = False
 
@@ -149,23 +165,89 @@ class Estimator:
             stopped = bool(stop and stop())
             return not stopped
 
-        read = read_images(inputs, sequence, Span(start, end, stride), report, spool, lens.rotate)
+        span, log = Span(start, end, stride), Journal()
+        if journal is not None:
+            files = [stamp(path) for path in (boxes, images) if path is not None]
+            options = self._digest, lens, min_score, sequence, capture_fps, span, files
+            log = Journal(as_path(journal, "journal"), options)
+        read = read_images(inputs, sequence, span, report, spool, lens.rotate, log.done)
         usable = usable_images(itertools.takewhile(going, read), lens, own, report)
-        find = functools.partial(self._find, min_score=min_score, own=own)
-        seen = []
-        for image in watched(usable, find, self.skeleton, sequence):
-            seen.append(image)
-            if progress:
-                progress()
+        # A mistyped path should be reported at once, not after a download.
+        first, seen, tick = list(itertools.islice(usable, 1)), [], progress or (lambda: None)
+        for _ in log.resumed:
+            tick()
+        if first:
+            usable, fps = itertools.chain(first, usable), capture_fps or ASSUMED_FPS
+            found = self._footage()(usable, min_score, own, sequence, fps, log.memories)
+            # The last frames before a stop lack what later ones would have added to them.
+            for image in log.kept((o, p, None if stopped else memory) for o, p, memory in found):
+                seen.append(image)
+                tick()
+        seen = sorted(log.resumed + seen, key=lambda image: (image[0].shot, image[0].index))
         if spooled := list(spool.images()):
             by_index = ((dataclasses.replace(o, pixels=spooled[o.index]), p) for o, p in seen)
             seen = list(by_index)
         warn_of_crowds(seen)
         warn_of_frames(seen)
-        if own and not stopped and (error := own.file.unused()):
+        if own and not (stopped or log.resumed) and (error := own.file.unused()):
             report(error)
         scene = finish(self._assemble(seen, lens, settings, report))
         return dataclasses.replace(scene, partial=stopped)
+
+    def stream(
+        self,
+        frames: Any,
+        fps: float = ASSUMED_FPS,
+        *,
+        intrinsics: Sequence[float] | None = None,
+        fov: float | None = None,
+        calibration: PathLike | None = None,
+        camera: str | None = None,
+        off_centre: bool = False,
+        rotate: int | None = None,
+        min_score: float = MIN_SCORE,
+        smooth: float | str = "auto",
+        height: Heights = None,
+        camera_height: float | None = None,
+        tilt: float | None = None,
+    ) -> Iterator[Frame]:
+        """One `Frame` for each image, given before the next image is asked for.
+
+        Args:
+            frames: Any iterable of RGB arrays; or the path of a video, a folder of frames or a
+                camera device; or a URL; or "-" for standard input. Of a source that arrives in
+                real time, the frames that there is no time for are skipped.
+            fps: The rate of frames that have no timestamps.
+
+        The other arguments are those of `predict`. The joints are those of `joints`.
+        """
+        lens = _lens(intrinsics, fov, calibration, camera, off_centre, rotate)
+        settings = Settings(smooth, None, height, (), camera_height, tilt)
+        _check_score(min_score)
+        if not (isinstance(fps, numbers.Real) and 0 < fps < math.inf):
+            raise Mp3dError(f"fps is {fps!r}; give frames a second, such as 30.")
+
+        def place(origin: Origin, people: People) -> Frame:
+            return assemble([(origin, people)], lens, settings, self._lifting).frames[0]
+
+        def placed() -> Iterator[Frame]:
+            images = usable_images(read_stream(frames, lens.rotate), lens, None, raise_error)
+            if not (first := list(itertools.islice(images, 1))):
+                return
+            found = self._footage().causal(itertools.chain(first, images), min_score, fps)
+            next_id = 0
+            for _, members in itertools.groupby(found, lambda image: image[0].cuts):
+                shot = LiveShot(place, settings, next_id)
+                for origin, people, time_s in members:
+                    yield shot(dataclasses.replace(origin, time=time_s), people, time_s)
+                next_id = shot.tracker.next_id
+
+        return placed()
+
+    @property
+    def joints(self) -> tuple[str, ...]:
+        """The names of a result's joints, as in `Scene.joints`."""
+        return self._lifting.skeleton.joints
 
     def lift(
         self,
@@ -218,7 +300,7 @@ class Estimator:
             check_crowd(origin.source, len(people))
             with about(origin.source):
                 lens.require_fit(*origin.size_px)
-        scene = finish(self._assemble(seen, lens, settings, _raise))
+        scene = finish(self._assemble(seen, lens, settings, raise_error))
         return dataclasses.replace(scene, partial=partial)
 
     def _finisher(self, mesh: bool | PathLike) -> Callable[[Scene], Scene]:
@@ -245,30 +327,40 @@ class Estimator:
         return OwnBoxes(read_boxes(path, images=images), min_score)
 
     def _assemble(self, seen: Seen, lens: Lens, settings: Settings, report: OnError) -> Scene:
-        scene = assemble(seen, lens, settings, self._lifting)
-        frames = (
-            dataclasses.replace(frame, shot=origin.cuts, rotate=origin.rotate)
-            for frame, (origin, _) in zip(scene.frames, seen, strict=True)
-        )
+        seen = in_shots(seen, settings)
+        plain = [
+            unzoomed(
+                o, p, o.camera if o.camera and not lens.given else lens.camera(*o.size_px, None)
+            )
+            if o.zoom != 1
+            else (o, p)
+            for o, p in seen
+        ]
+        scene = assemble(plain, lens, settings, self._lifting)
+        frames = map(zoomed, scene.frames, (origin.zoom for origin, _ in seen))
         scene = dataclasses.replace(scene, frames=tuple(frames))
         warn_of_lenses(scene.frames)
+        warn_of_zooms(scene.frames)
         ids = {person.id for frame in scene.frames for person in frame.people}
         if seen and (error := settings.unused(ids, max(map(len, shots_of(scene.frames))))):
             report(error)
         return scene
 
-    def _find(
-        self, images: Iterator[np.ndarray], min_score: float, own: OwnBoxes | None
-    ) -> Iterator[People]:
-        # A mistyped path should be reported at once, not after a download.
-        if (first := next(images, None)) is None:
-            return
-        images, find = itertools.chain([first], images), self.first_pass
-        if own and isinstance(find, TopDownFinder):
-            found = find.in_boxes((image, own.waiting.popleft()) for image in images)
-        else:
-            found = find(images, min_score)
-        yield from (people.renamed(find.skeleton, self.skeleton) for people in found)
+    def _footage(self) -> Footage:
+        if not self._last_footage or self._last_footage.finder is not self.first_pass:
+            self._last_footage = Footage(self.first_pass, self.skeleton)
+        return self._last_footage
+
+    @functools.cached_property
+    def _digest(self) -> str:
+        """Of the weights, the precision and this package's code."""
+        digest = hashlib.sha256(repr((self._model, compute_dtype(), self._batch_size)).encode())
+        for part in self._model.parts.values():
+            for _, tensor in sorted(part.tensors.items()):
+                digest.update(tensor.tobytes())
+        for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+            digest.update(path.read_bytes())
+        return digest.hexdigest()
 
     @functools.cached_property
     def first_pass(self) -> Finder:
@@ -293,7 +385,3 @@ def _lens(
         raise Mp3dError("--camera picks one of a calibration's cameras. Add --calibration FILE.")
     calibration = None if file is None else read_calibration(file, camera)
     return Lens(intrinsics, fov, calibration, rotate or 0, off_centre)
-
-
-def _raise(error: Mp3dError) -> None:
-    raise error

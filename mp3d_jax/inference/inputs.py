@@ -23,9 +23,10 @@ from mp3d_jax.io.annotations.boxes import UserBoxes
 from mp3d_jax.io.annotations.keypoints import KeypointImage
 from mp3d_jax.io.fields import about
 from mp3d_jax.io.files import file_error
+from mp3d_jax.io.media.live import is_feed, read_feed
 from mp3d_jax.io.media.metadata import TaggedFocal, exif_focal
 from mp3d_jax.io.media.pixels import as_rgb, rotated
-from mp3d_jax.io.media.reading import read_media
+from mp3d_jax.io.media.reading import Done, Picture, read_media
 from mp3d_jax.io.media.span import Span
 from mp3d_jax.io.media.spool import Spool
 from mp3d_jax.io.media.video import is_video
@@ -48,7 +49,13 @@ class OwnBoxes:
 
 
 def read_images(
-    inputs: Any, sequence: bool, span: Span, on_error: OnError, spool: Spool, rotate: int = 0
+    inputs: Any,
+    sequence: bool,
+    span: Span,
+    on_error: OnError,
+    spool: Spool | None,
+    rotate: int = 0,
+    done: Callable[[int, list[str]], Done] = lambda shot, files: {},
 ) -> Iterator[tuple[Origin, np.ndarray]]:
     """Paths or arrays, one image at a time. A sequence's arrays go into `spool`."""
     several = isinstance(inputs, Iterable) and getattr(inputs, "ndim", 4) >= 4
@@ -57,10 +64,8 @@ def read_images(
     as_paths = all(isinstance(item, str | os.PathLike) for item in first)
     items = map(functools.partial(_checked, as_paths=as_paths), itertools.chain(first, items))
     if as_paths:
-        for p in read_media(list(items), sequence=sequence, on_error=on_error, span=span):
-            pixels = rotated(p.pixels, rotate)
-            known = Origin(p.source, _size(pixels), p.shot, p.index, p.time, rotate=rotate)
-            yield _tagged(known, p.focal), pixels
+        read = read_media(list(items), sequence=sequence, on_error=on_error, span=span, done=done)
+        yield from (_from_picture(picture, rotate) for picture in read)
         return
     if span != Span():
         raise Mp3dError("start, end and stride apply to files. Slice the arrays instead.")
@@ -71,9 +76,24 @@ def read_images(
         array = rotated(as_rgb(item).copy(), rotate)
         origin = _next_origin(origin, f"array_{i}", _size(array), sequence)
         origin = _tagged(dataclasses.replace(origin, rotate=rotate), focal)
-        if sequence:
+        if sequence and spool:
             spool.add(array)
         yield origin if sequence else dataclasses.replace(origin, pixels=array), array
+
+
+def read_stream(frames: Any, rotate: int) -> Iterator[tuple[Origin, np.ndarray]]:
+    """The frames of one camera. Arrays are not kept."""
+    if isinstance(frames, str | os.PathLike) and is_feed(os.fspath(frames)):
+        yield from (_from_picture(picture, rotate) for picture in read_feed(os.fspath(frames)))
+        return
+    for origin, pixels in read_images(frames, True, Span(), raise_error, None, rotate):
+        if origin.shot:
+            raise file_error(origin.source, "is a second clip. Stream one at a time.")
+        yield origin, pixels
+
+
+def raise_error(error: Mp3dError) -> None:
+    raise error
 
 
 def usable_images(
@@ -171,6 +191,12 @@ def check_crowd(source: str, people: int) -> None:
     if people > MOST_PEOPLE:
         advice = "Raise --min-score, or split the image."
         raise file_error(source, f"has {people} people, and the limit is {MOST_PEOPLE}. {advice}")
+
+
+def _from_picture(p: Picture, rotate: int) -> tuple[Origin, np.ndarray]:
+    pixels = rotated(p.pixels, rotate)
+    known = Origin(p.source, _size(pixels), p.shot, p.index, p.time, rotate=rotate)
+    return _tagged(known, p.focal), pixels
 
 
 def _tagged(origin: Origin, focal: TaggedFocal | None) -> Origin:

@@ -39,6 +39,12 @@ class Origin:
     """How many came before it in its own video, as far as is known: `Frame.shot`."""
     rotate: int = 0
     """Degrees clockwise by which the image, and so `size_px`, has been turned."""
+    zoom: float = 1.0
+    """The focal length over that at the start of the shot."""
+    creep: float = 1.0
+    """A further factor, too small so far to tell a zoom from a step forward."""
+    followed: bool = False
+    """Its people were followed from frame to frame, so a brief track is a mistake."""
 
 
 def from_saved(
@@ -78,6 +84,7 @@ def from_saved(
                 image_id=frame.image_id,
                 cuts=frame.shot,
                 rotate=frame.rotate,
+                zoom=frame.zoom,
             )
             yield origin, detections
 

@@ -46,6 +46,7 @@ def warn_of_lenses(frames: Iterable[Frame]) -> None:
         frame.source: frame.camera
         for frame in frames
         if frame.people
+        and frame.zoom == 1
         and frame.camera.focal_source in ("given", "exif")
         and not low <= round(_fov_deg(frame.camera)) <= high
     }
@@ -56,6 +57,17 @@ def warn_of_lenses(frames: Iterable[Frame]) -> None:
             f"{source}{more}: a focal length of {camera.fx:.0f} px spans {_fov_deg(camera):.0f} "
             f"degrees of the longer side, outside the tested range of {low} to {high}. "
             f"Check that it is right for {camera.width}x{camera.height} pixels.",
+            stacklevel=4,
+        )
+
+
+def warn_of_zooms(frames: Iterable[Frame]) -> None:
+    """A lens that is known has been changed, which its user may not expect."""
+    known = (f for f in frames if f.zoom != 1 and f.camera.focal_source in ("given", "exif"))
+    if frame := next(known, None):
+        warnings.warn(
+            f"{frame.source}: the camera zooms from frame {frame.index} on. The known focal length "
+            "is taken as that at the start of the shot.",
             stacklevel=4,
         )
 

@@ -1,7 +1,7 @@
 """Lasting identities for detections, by one optimal assignment per frame and one per shot."""
 
+import collections
 import dataclasses
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -54,46 +54,56 @@ def assign_ids(
     # Containers sometimes carry a timestamp that steps back; time then stands still for a frame.
     seconds = np.cumsum(np.maximum(np.diff(seconds, prepend=seconds[:1]), 0))
 
-    found = {
-        frame: _sorted_people(boxes[frame], joints_image[frame], confidence[frame], colours[frame])
-        for frame in range(len(boxes))
-        if len(boxes[frame])
-    }
-    ids = [np.zeros(len(frame), int) for frame in boxes]
-    if found:
-        lasting = iter(_lasting_ids({frame: found[frame][0] for frame in found}, seconds))
-        for frame, (_, order) in found.items():
-            ids[frame][order] = [next(lasting) for _ in order]
+    tracker = Tracker()
+    steps = list(map(tracker.update, boxes, joints_image, confidence, seconds, colours))
+    ids = [own for own, _, _ in steps]
+    if found := [vars(people).values() for _, people, _ in steps if people]:
+        everyone = People(*map(np.concatenate, zip(*found, strict=True)))
+        frames = np.repeat(np.arange(len(ids)), list(map(len, ids)))
+        tracklets = np.concatenate([own[order] for own, _, order in steps])
+        lasting = iter(rejoined(tracklets, frames, seconds[frames], everyone))
+        for own, _, order in steps:
+            own[order] = [next(lasting) for _ in order]
     return ids
 
 
-def _lasting_ids(
-    found: dict[int, People], seconds: Float[np.ndarray, " frame"]
-) -> Int[np.ndarray, " person"]:
-    """For the people of all frames, one after another."""
-    tracks: list[Track] = []
-    identities = itertools.count()
-    ids, frames, steadied = [], [], []
-    jolts_px = np.zeros(2)
-    for frame, people in found.items():
-        time = seconds[frame]
-        oldest = min(time - _MEMORY_S, seconds[max(frame - _MEMORY_FRAMES, 0)])
-        tracks = [track for track in tracks if track.time >= oldest]
-        matches, jolt_px = _match(tracks, people, time, seconds[max(frame - 1, 0)])
-        jolts_px += jolt_px
-        steadied.append(dataclasses.replace(people, centre_px=people.centre_px - jolts_px))
-        for index in range(len(people.size_px)):
-            if index in matches:
-                track = matches[index]
+class Tracker:
+    """Ids from the frames so far alone. `assign_ids` goes on to link its tracks."""
+
+    def __init__(self, first_id: int = 0, memory_s: float = _MEMORY_S) -> None:
+        self.next_id, self._memory_s = first_id, memory_s
+        self.tracks: list[Track] = []
+        self.jolts_px = np.zeros(2)
+        """The sum of the camera's sudden moves."""
+        self._times: collections.deque[float] = collections.deque(maxlen=_MEMORY_FRAMES)
+
+    def update(
+        self,
+        boxes: np.ndarray,
+        joints_image: np.ndarray,
+        confidence: np.ndarray,
+        time: float,
+        colours: np.ndarray,
+    ) -> tuple[Int[np.ndarray, " person"], People | None, Int[np.ndarray, " person"]]:
+        """A frame's ids, then its people in an order of their own, and that order."""
+        earlier = list(self._times) or [time]
+        self._times.append(time)
+        ids = np.zeros(len(boxes), int)
+        if not len(boxes):
+            return ids, None, ids
+        people, order = _sorted_people(boxes, joints_image, confidence, colours)
+        oldest = min(time - self._memory_s, earlier[0])
+        self.tracks = [track for track in self.tracks if track.time >= oldest]
+        matches, jolt_px = _match(self.tracks, people, time, earlier[-1])
+        self.jolts_px = self.jolts_px + jolt_px
+        for index, place in enumerate(order):
+            if track := matches.get(index):
                 track.update(people, index, time)
             else:
-                track = Track(next(identities), people, index, time)
-                tracks.append(track)
-            ids.append(track.identity)
-            frames.append(frame)
-    columns = zip(*(vars(people).values() for people in steadied), strict=True)
-    everyone = People(*map(np.concatenate, columns))
-    return rejoined(np.array(ids), np.array(frames), seconds[frames], everyone)
+                self.tracks.append(track := Track(self.next_id, people, index, time))
+                self.next_id += 1
+            ids[place] = track.identity
+        return ids, dataclasses.replace(people, centre_px=people.centre_px - self.jolts_px), order
 
 
 def _sorted_people(

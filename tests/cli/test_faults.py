@@ -42,6 +42,7 @@ def ctrl_c():
 
 def files():
     paths = (p for p in Path("out").rglob("*") if p.is_file() and p.name != MANIFEST)
+    paths = (p for p in paths if p.parent.name != ".mp3d-journal")
     return {p.relative_to("out").as_posix() for p in paths}
 
 
@@ -55,6 +56,11 @@ def test_an_interrupt_keeps_the_finished_photos(mp3d, photos, number):
     assert [frame["source"] for frame in poses["frames"]] == [f"photos/{i}.png" for i in range(3)]
     assert (files(), poses["partial"]) == ({"poses.json"}, True)
     assert signal.getsignal(number) == handler
+
+    photos[3] = ctrl_c  # Only three are left to look at.
+    status, _, poses = mp3d("predict photos --no-pictures")
+    assert (status, len(poses["frames"]), "partial" in poses) == (0, 6, False)
+    assert not Path("out/.mp3d-journal").exists()
 
 
 def test_an_interrupted_run_leaves_an_earlier_result_alone(mp3d, photos):

@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,8 @@ from mp3d_jax.io.media.span import WHOLE, Span
 from mp3d_jax.io.media.video import count_frames, video_frames
 
 _Report = Callable[[Mp3dError], None]
+Done = Mapping[int, float | None]
+"""The times of some of a shot's pictures, by their indices."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,23 +46,34 @@ def read_media(
     sequence: bool = False,
     on_error: Callable[[Mp3dError], None] | None = None,
     span: Span = WHOLE,
+    done: Callable[[int, list[str]], Done] = lambda shot, files: {},
 ) -> Iterator[Picture]:
     """Decode the inputs in order. Threads work a few pictures ahead.
 
     A video is a shot, and so is each photo. With `sequence`, a folder's photos are one shot, as
     are photos listed next to each other. A bad file raises, or is passed to `on_error`.
     The times of `span` apply to each video, and its stride to each video and sequence.
+    `done` is asked first which pictures of each shot to leave out.
     """
     report = on_error or _raise
-    shots = [(sources, is_video(sources[0])) for sources in _shots(inputs, sequence, report)]
-    wanted = (source for sources, video in shots if not video for source in sources[:: span.stride])
+    shots = [
+        (sources, is_video(sources[0]), done(shot, sources))
+        for shot, sources in enumerate(_shots(inputs, sequence, report))
+    ]
+    wanted = (
+        source
+        for sources, video, old in shots
+        if not video
+        for _, source in _to_read(sources, span.stride, old)
+    )
     with contextlib.closing(decoded_ahead(wanted)) as photos:
-        for shot, (sources, video) in enumerate(shots):
+        for shot, (sources, video, old) in enumerate(shots):
             if video:
                 with _reported(report):
-                    yield from _video_shot(sources[0], shot, span)
+                    yield from _video_shot(sources[0], shot, span, old)
             else:
-                yield from _photo_shot(sources, shot, span.stride, photos, report)
+                read = _photo_shot(_to_read(sources, span.stride, old), shot, photos, report)
+                yield from (picture for picture in read if picture.index not in old)
 
 
 def count_pictures(
@@ -123,15 +136,20 @@ def natural_key(source: str) -> tuple[list[str | int], str]:
     return [int(part) if i % 2 else part for i, part in enumerate(parts)], source
 
 
+def _to_read(sources: list[str], stride: int, done: Done) -> list[tuple[int, str]]:
+    """A sequence's first frame is read again, since it sets the size of the others."""
+    first = min(done, default=None) if len(sources) > 1 else None
+    return [(i, sources[i]) for i in range(0, len(sources), stride) if i == first or i not in done]
+
+
 def _photo_shot(
-    sources: list[str],
+    sources: list[tuple[int, str]],
     shot: int,
-    stride: int,
     photos: Iterator[Callable[[], Photo]],
     report: _Report,
 ) -> Iterator[Picture]:
     shape = None
-    for index, source in itertools.islice(enumerate(sources), 0, None, stride):
+    for index, source in sources:
         with _reported(report):
             pixels, focal = next(photos)()
             shape = shape or pixels.shape
@@ -141,11 +159,15 @@ def _photo_shot(
             yield Picture(source, index, None, pixels, focal, shot)
 
 
-def _video_shot(source: str, shot: int, span: Span) -> Iterator[Picture]:
+def _video_shot(source: str, shot: int, span: Span, done: Done) -> Iterator[Picture]:
+    # A gap is damage, which has to be met again to be reported again.
+    if done and max(done) - min(done) == (len(done) - 1) * span.stride:
+        span = dataclasses.replace(span, start_s=done[max(done)])
     focal = functools.cache(functools.partial(video_focal, source))
     for index, time_s, read in video_frames(source, span):
-        pixels = read()
-        yield Picture(source, index, time_s, pixels, focal(pixels.shape[1::-1]), shot)
+        if index not in done:
+            pixels = read()
+            yield Picture(source, index, time_s, pixels, focal(pixels.shape[1::-1]), shot)
 
 
 def _size(shape: tuple[int, ...]) -> str:

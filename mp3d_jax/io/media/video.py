@@ -21,9 +21,7 @@ __all__ = ["count_frames", "is_video", "read_video", "stretch", "video_frames"]
 
 MAX_FRAME_PIXELS = 100_000_000
 # FFmpeg goes by content, and would follow a playlist to the files and addresses that it names.
-_FORMATS = (
-    "mov,matroska,avi,asf,flv,ogg,mxf,mpeg,mpegts,mpegvideo,m4v,h264,hevc,yuv4mpegpipe,dv,gif"
-)
+FORMATS = "mov,matroska,avi,asf,flv,ogg,mxf,mpeg,mpegts,mpegvideo,m4v,h264,hevc,yuv4mpegpipe,dv,gif"
 # Numbers from ITU-T H.273.
 _BT709 = 1
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG
@@ -178,7 +176,7 @@ def _open(source: str) -> tuple[Any, Any]:
         container = av.open(
             str(Path(source).absolute()),
             options=limit,
-            container_options={"format_whitelist": _FORMATS, "protocol_whitelist": "file"},
+            container_options={"format_whitelist": FORMATS, "protocol_whitelist": "file"},
             metadata_errors="replace",
         )
     except av.FFmpegError as error:

@@ -26,6 +26,9 @@ from mp3d_jax.viz.stage import fit_stage
 PICTURES = "pictures"
 """A subfolder, so that a run into the input folder does not add to the next run's photos."""
 MESHES, EXPORTS, VIEWER = "meshes", "exports", "viewer.html"
+MOST_FRAME_FILES = 300
+"""An hour's frames would take 13 GB as JPEGs, and 36 GB as meshes."""
+_SEQUENCE_FPS = 30
 _EXPORTED: weakref.WeakKeyDictionary[Scene, list[Path]] = weakref.WeakKeyDictionary()
 """So that saving a scene does not take its own exports for an earlier result's."""
 
@@ -64,9 +67,9 @@ def save_pictures(
     names = Names(Path(folder) / PICTURES, _sources(scene))
     for shot in shots_of(scene.frames):
         images = _draw_shot(shot, Skeleton(scene.joints), progress)
-        if from_video(shot[0]):
-            times_s = [float(frame.time or 0) for frame in shot]
-            write_mp4(names.claim(shot[0].source, "mp4"), times_s, images)
+        if from_video(shot[0]) or len(shot) > MOST_FRAME_FILES:
+            times_s = [f.index / _SEQUENCE_FPS if f.time is None else f.time for f in shot]
+            write_mp4(names.of_shot(shot[0], "mp4"), times_s, images)
             continue
         for frame, image in zip(shot, images, strict=True):
             with replacing(names.claim(frame.source, "jpg")) as partial:
@@ -74,16 +77,20 @@ def save_pictures(
 
 
 def save_meshes(scene: Scene, folder: str | os.PathLike[str]) -> None:
-    """A file for each photo, and a folder of them for each video, if anyone has a body."""
+    """A file for each photo, and a folder of them for each video, if anyone has a body.
+
+    Long clips get one for every so many frames. The parameters are kept for all.
+    """
     if not any(person.body for frame in scene.frames for person in frame.people):
         return
     from mp3d_jax.io.results.meshes import write_glb, write_parameters
 
     write_parameters(scene.frames, Path(folder, MESHES, "bodies.npz"))
-    names = Names(Path(folder, MESHES), _sources(scene))
-    for shot in shots_of(scene.frames):
-        clip = names.claim(shot[0].source, "frames") if from_video(shot[0]) else None
-        for frame in shot:
+    names, shots = Names(Path(folder, MESHES), _sources(scene)), shots_of(scene.frames)
+    stride = -(-sum(len(shot) for shot in shots if len(shot) > 1) // MOST_FRAME_FILES)
+    for shot in shots:
+        clip = names.of_shot(shot[0], "frames") if from_video(shot[0]) else None
+        for frame in shot[::stride] if len(shot) > 1 else shot:
             path = clip / f"{frame.index:06d}.glb" if clip else names.claim(frame.source, "glb")
             write_glb(frame, path)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
 from mp3d_jax.io.files import file_error
+from mp3d_jax.scene import Frame
 
 _MAX_STEM_BYTES = 200
 
@@ -18,6 +19,20 @@ class Names:
         self._folder = folder
         self._taken = set(map(identity, sources))
         self._uses: dict[str, int] = {}
+        self._last_shot: tuple[str, int, Path | None] = "", 0, None
+
+    def of_shot(self, first: Frame, extension: str) -> Path:
+        """Given the shots in order, a video's later ones add their number to its name."""
+        source, shot, path = self._last_shot
+        if not (path and first.source == source and first.shot > shot):
+            self._last_shot = (
+                first.source,
+                first.shot,
+                (path := self.claim(first.source, extension)),
+            )
+            return path
+        self._last_shot = source, first.shot, path
+        return path.with_stem(f"{path.stem}.shot_{first.shot}")
 
     def claim(self, source: str, extension: str) -> Path:
         # Keypoint files name images with either kind of slash, and with any characters.

@@ -80,8 +80,8 @@ def _frame_text(frame: Frame) -> str:
     place.update(shot=int(frame.shot), still=bool(frame.still))
     if frame.rotate:
         place["rotate"] = int(frame.rotate)
-    if frame.slow_motion != 1:
-        place["slow_motion"] = float(frame.slow_motion)
+    factors = {"slow_motion": frame.slow_motion, "zoom": frame.zoom}
+    place.update({name: float(factor) for name, factor in factors.items() if factor != 1})
     if (image_id := frame.image_id) is not None:
         place["image_id"] = image_id if isinstance(image_id, str) else int(image_id)
     if floor := frame.floor:
@@ -142,9 +142,7 @@ def _frame(fields: dict[str, Any], joints: int) -> Frame:
     fx, fy, cx, cy = lens = [_float(camera[name]) for name in ("fx", "fy", "cx", "cy")]
     if not (np.isfinite(lens).all() and min(fx, fy) > 0):
         raise ValueError(f"an impossible camera has fx, fy, cx, cy = {lens}")
-    image_id, slow_motion = fields.get("image_id"), float(fields.get("slow_motion", 1))
-    if not 0 < slow_motion < np.inf:
-        raise ValueError(f"slow_motion is {slow_motion}")
+    image_id = fields.get("image_id")
     if (rotate := fields.get("rotate", 0)) not in (0, 90, 180, 270):
         raise ValueError(f"rotate is {rotate!r}")
     return Frame(
@@ -153,7 +151,8 @@ def _frame(fields: dict[str, Any], joints: int) -> Frame:
         shot=_whole({"shot": 0} | fields, "shot"),
         rotate=int(rotate),
         time=None if fields["time"] is None else float(fields["time"]),
-        slow_motion=slow_motion,
+        slow_motion=_factor(fields, "slow_motion"),
+        zoom=_factor(fields, "zoom"),
         still=fields.get("still") is True,
         camera=Camera(
             width=_whole(camera, "width", 1),
@@ -172,6 +171,12 @@ def _frame(fields: dict[str, Any], joints: int) -> Frame:
         floor=None if fields.get("floor") is None else _floor(fields["floor"]),
         image_id=image_id if isinstance(image_id, str | None) else int(image_id),
     )
+
+
+def _factor(fields: dict[str, Any], name: str) -> float:
+    if not 0 < (factor := float(fields.get(name, 1))) < np.inf:
+        raise ValueError(f"{name} is {factor}")
+    return factor
 
 
 def _distortion(values: Any) -> tuple[float, ...]:

@@ -25,9 +25,11 @@ def _follows(frame: Frame, previous: Frame) -> bool:
     either_is_video = from_video(frame) or from_video(previous)
     same_file = frame.source == previous.source or not either_is_video
     later = frame.shot == previous.shot and frame.index > previous.index
-    return same_file and later and _lens(frame.camera) == _lens(previous.camera)
+    zoomed = frame.zoom != previous.zoom
+    return same_file and later and _lens(frame.camera, zoomed) == _lens(previous.camera, zoomed)
 
 
-def _lens(camera: Camera) -> Camera:
+def _lens(camera: Camera, zoomed: bool) -> Camera:
     """A camera may tilt during a shot."""
-    return dataclasses.replace(camera, up=None, up_sd=None)
+    camera = dataclasses.replace(camera, up=None, up_sd=None)
+    return dataclasses.replace(camera, fx=1.0, fy=1.0, focal_sd=0.0) if zoomed else camera
