@@ -92,7 +92,8 @@ def unzoomed(origin: Origin, people: People, lens: Camera) -> tuple[Origin, Peop
         camera=camera and dataclasses.replace(camera, focal_px=camera.focal_px / origin.zoom),
     )
     saved = origin.camera and _with_zoom(origin.camera, 1 / origin.zoom)
-    return dataclasses.replace(origin, camera=saved), people
+    exif_px = origin.exif_focal_px and origin.exif_focal_px / origin.zoom
+    return dataclasses.replace(origin, camera=saved, exif_focal_px=exif_px), people
 
 
 def zoomed(frame: Frame, zoom: float) -> Frame:

@@ -47,7 +47,7 @@ class LiveShot:
     def __call__(self, origin: Origin, people: People, time_s: float) -> Frame:
         step_s, self._time_s = max(time_s - self._time_s, 1e-3), max(time_s, self._time_s + 1e-3)
         if self._camera:
-            origin, people = unzoomed(origin, people, self._camera)
+            _, people = unzoomed(origin, people, self._camera)
         assert origin.colours is not None
         found = people.box, people.joints_image, people.confidence
         ids = self.tracker.update(*found, self._time_s, origin.colours)[0]
