@@ -27,8 +27,9 @@ class Footage:
     def __init__(self, finder: Any, skeleton: Skeleton) -> None:
         """A `Finder`, or any function of images and a minimum score that has a `skeleton`."""
         self.finder, self._skeleton = finder, skeleton
-        self._without_lens = copy.copy(finder)
+        self._without_lens = finder
         if isinstance(finder, Finder):
+            self._without_lens = copy.copy(finder)
             self._without_lens._lens = None
 
     @functools.cached_property
