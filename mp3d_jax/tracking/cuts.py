@@ -20,6 +20,8 @@ _LEAST_DETAIL = 0.04
 _LEAST_OVERLAP = 0.4
 _CUT = 0.42
 """As a share of the usual similarity, so that a series of unrelated photos has no cuts."""
+_FLASH = 0.4
+"""The share of a frame that burns out at once, from which a mismatch may be a flash."""
 _REMEMBERED = 5
 
 
@@ -46,6 +48,9 @@ class Cuts:
             return Cuts(self.count, new, self.recent)
         usual = np.median(self.recent) if len(self.recent) > 1 else 0
         cut = bool(similarity < _CUT * usual and similarity < _CUT * 2 * self.recent[-2:].max())
+        burnt = np.mean(new >= _WHITE) - np.mean(self.thumbnail >= _WHITE)
+        if cut and burnt > _FLASH and self.similarity:  # The next frame will tell.
+            return Cuts(self.count, self.thumbnail, self.recent)
         recent = np.r_[self.recent, similarity][-_REMEMBERED:]
         return Cuts(self.count + cut, new, recent, similarity)
 

@@ -42,6 +42,12 @@ def test_a_cut_behind_black_frames_is_found_where_the_picture_returns():
     assert shots([view(A)] * 4 + [0 * view(A)] * 2 + [view(B)]) == [0] * 6 + [1]
 
 
+def test_a_frame_that_is_mostly_burnt_out_is_a_cut_only_if_it_lasts():
+    burnt = np.where(np.arange(320)[:, None] < 180, 255, view(B)).astype("u1")
+    assert not any(shots([view(A)] * 4 + [burnt] + [view(A)] * 2))
+    assert shots([view(A)] * 4 + [burnt] * 3) == [0] * 5 + [1] * 2
+
+
 def test_unrelated_photos_and_tiny_frames_are_one_shot():
     assert not any(shots(view(wall(i, (480, 270))) for i in range(6)))
     assert not any(shots([np.full((1, 300, 3), i, "u1") for i in (0, 99, 200, 50)]))
