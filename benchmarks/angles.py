@@ -28,7 +28,8 @@ def main(
     mupots: Path, /, frames: Path | None = None, cache: Path | None = None, model: str = "default"
 ) -> None:
     estimator = mp3d_jax.load(model)
-    estimator.first_pass = Remembered(model, estimator.skeleton, cache)
+    if cache:
+        estimator.first_pass = Remembered(model, estimator.skeleton, cache)
     rows = [from_true_joints(estimator, read_sequence(mupots, name)) for name in SEQUENCES]
     report("True 2D joints, 20 sequences", np.concatenate(rows, axis=-1))
     if folders := sorted(frames.glob("TS*")) if frames else []:

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from mp3d_jax.geometry import cameras
 from mp3d_jax.geometry.people import People
+from mp3d_jax.inference.clips import identities, unzoomed, with_whole_zooms, zoomed
 from mp3d_jax.inference.lens import Lens
 from mp3d_jax.inference.lifting import Lifting
 from mp3d_jax.inference.origins import Origin
@@ -17,8 +18,6 @@ from mp3d_jax.inference.settings import Settings
 from mp3d_jax.inference.shots import PlacedShot, Shot, with_evidence
 from mp3d_jax.inference.smoothing import smoothed, unswapped
 from mp3d_jax.scene import Camera, Frame, Person, Scene
-from mp3d_jax.tracking import assign_ids
-from mp3d_jax.tracking.colours import PARTS
 from mp3d_jax.tracking.filters import FEWEST_FRAMES
 from mp3d_jax.tracking.stillness import stood_still
 
@@ -31,14 +30,19 @@ def assemble(
 ) -> Scene:
     origins: list[Sequence[Origin]] = []
     clocks, shots, first_id = [], [], 0
-    for _, members in itertools.groupby(images, lambda image: image[0].shot):
+    for _, members in itertools.groupby(images, lambda image: (image[0].shot, image[0].cuts)):
         own: Sequence[Origin]
+        frames: Sequence[People]
         own, frames = zip(*members, strict=True)
         clock = settings.clock([origin.index for origin in own], [origin.time for origin in own])
         if settings.capture_fps is None:
             clock = clock / own[0].slow_motion
         first_id = first_id if own[0].cuts else 0  # No id is shared between the shots of a video.
-        ids = _identities(own, frames, clock, first_id)
+        if any(origin.zoom != 1 for origin in own):
+            start = _camera(own, lens)
+            pairs = zip(with_whole_zooms(own), frames, strict=True)
+            own, frames = zip(*(unzoomed(*pair, start) for pair in pairs), strict=True)
+        ids, frames = identities(own, frames, clock, first_id)
         everyone = set(np.concatenate(ids).tolist())
         first_id = max(everyone, default=first_id - 1) + 1
         still = stood_still([origin.stayed for origin in own])
@@ -56,7 +60,7 @@ def assemble(
     ):
         if filtered := smooth and len(own) >= FEWEST_FRAMES:
             placed = smoothed(placed, shot, clock, lifting.placer.lifted, settings.hz)
-        results += _frames(own, shot, placed, filtered, lifting)
+        results += map(zoomed, _frames(own, shot, placed, filtered, lifting), (o.zoom for o in own))
     return Scene(lifting.skeleton.joints, tuple(results))
 
 
@@ -86,29 +90,6 @@ def _timed(
         return [dataclasses.replace(origin, time=origin.index / capture_fps) for origin in origins]
     factor = float((last - first) / clock[-1]) if last > first else 1.0
     return [dataclasses.replace(origin, slow_motion=factor) for origin in origins]
-
-
-def _identities(
-    origins: Sequence[Origin],
-    frames: Sequence[People],
-    clock: Float[np.ndarray, " frame"],
-    first: int,
-) -> Sequence[np.ndarray]:
-    if kept := [origin.ids for origin in origins if origin.ids is not None]:
-        return kept
-    if len(origins) == 1:
-        return [first + np.arange(len(frames[0]))]
-    ids = assign_ids(
-        [frame.box for frame in frames],
-        [frame.joints_image for frame in frames],
-        [frame.confidence for frame in frames],
-        clock,
-        [
-            np.zeros((len(frame), PARTS, 4)) if origin.colours is None else origin.colours
-            for origin, frame in zip(origins, frames, strict=True)
-        ],
-    )
-    return [first + own for own in ids]
 
 
 def _frames(

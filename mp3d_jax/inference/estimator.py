@@ -15,7 +15,6 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.functional.duplicates import MIN_SCORE
 from mp3d_jax.geometry.people import People
 from mp3d_jax.inference.assembly import assemble
-from mp3d_jax.inference.clips import in_shots, unzoomed, zoomed
 from mp3d_jax.inference.finding import Finder, load_finder
 from mp3d_jax.inference.footage import Footage
 from mp3d_jax.inference.inputs import (
@@ -327,18 +326,7 @@ class Estimator:
         return OwnBoxes(read_boxes(path, images=images), min_score)
 
     def _assemble(self, seen: Seen, lens: Lens, settings: Settings, report: OnError) -> Scene:
-        seen = in_shots(seen, settings)
-        plain = [
-            unzoomed(
-                o, p, o.camera if o.camera and not lens.given else lens.camera(*o.size_px, None)
-            )
-            if o.zoom != 1
-            else (o, p)
-            for o, p in seen
-        ]
-        scene = assemble(plain, lens, settings, self._lifting)
-        frames = map(zoomed, scene.frames, (origin.zoom for origin, _ in seen))
-        scene = dataclasses.replace(scene, frames=tuple(frames))
+        scene = assemble(seen, lens, settings, self._lifting)
         warn_of_lenses(scene.frames)
         warn_of_zooms(scene.frames)
         ids = {person.id for frame in scene.frames for person in frame.people}

@@ -20,7 +20,8 @@ from mp3d_jax.inference.origins import Origin
 from mp3d_jax.inference.top_down import TopDownFinder
 
 Images = Iterable[tuple[Origin, np.ndarray]]
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Footage:

@@ -34,7 +34,7 @@ from mp3d_jax.tracking.zoom import Zoom
 
 _LINES, _MEMORY = "found.jsonl", ".memory.json"
 _EVERY_S = 0.25
-_TYPES = {
+_TYPES: dict[str, Any] = {
     f"{kind.__module__}.{kind.__name__}": kind
     for kind in (Origin, People, Camera, scene.Camera, Memory, Cuts, Background, Zoom)
 }

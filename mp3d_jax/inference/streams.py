@@ -51,7 +51,8 @@ class LiveShot:
         assert origin.colours is not None
         found = people.box, people.joints_image, people.confidence
         ids = self.tracker.update(*found, self._time_s, origin.colours)[0]
-        origin, self._frames = dataclasses.replace(origin, ids=ids), self._frames + 1
+        zoom, origin = origin.zoom, dataclasses.replace(origin, ids=ids, zoom=1.0)
+        self._frames += 1
         self._still &= origin.stayed is not False
 
         # Neighbouring frames repeat their errors, so the lens is read ever more rarely.
@@ -88,7 +89,7 @@ class LiveShot:
             floor=floor,
             still=self._still and bool(origin.stayed),
         )
-        return zoomed(frame, origin.zoom)
+        return zoomed(frame, zoom)
 
     def _firm_up(self, new: Camera) -> None:
         """The mean of the readings, which at best are worth two."""

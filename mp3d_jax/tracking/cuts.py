@@ -67,7 +67,7 @@ def _edges(grey: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
     def mean(values: np.ndarray, sd_px: float) -> np.ndarray:
         total, weight = ndimage.gaussian_filter(
-            np.float32([values * mask, mask]), (0, sd_px, sd_px)
+            np.array([values * mask, mask], "f4"), (0, sd_px, sd_px)
         )
         return total / (weight + 1e-6)
 
@@ -85,7 +85,7 @@ def _similarity(old: np.ndarray, new: np.ndarray) -> float | None:
         edges = np.array([_edges(old, own[0]), _edges(new, own[1])])
         if np.mean(edges**2, axis=(1, 2)).min() < _LEAST_DETAIL:
             continue
-        (a, b), (aa, bb), (ma, mb) = fft.rfft2(np.float32([edges, edges**2, own]), shape)
+        (a, b), (aa, bb), (ma, mb) = fft.rfft2(np.array([edges, edges**2, own], "f4"), shape)
         products = np.array([a.conj() * b, aa.conj() * mb, ma.conj() * bb])
         both, first, second = fft.irfft2(products, shape)
         energy = np.sqrt(np.maximum(first * second, 1e-6))

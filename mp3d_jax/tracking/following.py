@@ -51,10 +51,10 @@ def moved(before: People, now: People, size_px: tuple[int, int]) -> Tracks:
     seen = now.confidence > _SEEN
     both = seen & (before.confidence > _SEEN)
     box = before.box + _bounds(now.joints_image, both) - _bounds(before.joints_image, both)
-    bounds, outward = _bounds(now.joints_image, seen), np.float32([-1, -1, 1, 1])
+    bounds, outward = _bounds(now.joints_image, seen), np.array([-1, -1, 1, 1], "f4")
     least, most = (share * longer_side(bounds)[:, None] for share in _MARGINS)
     box = bounds + outward * np.clip(outward * (box - bounds), least, most)
-    box = np.clip(box, 0, np.tile(np.float32(size_px), 2))
+    box = np.clip(box, 0, np.array(2 * size_px, "f4"))
     weight = (both * now.confidence)[..., None]
     step_px = (weight * (now.joints_image - before.joints_image)).sum(1) / (weight.sum(1) + 1e-6)
     valid = now.valid & (seen.sum(-1) > 2)

@@ -69,8 +69,10 @@ class Zoom:
             return dataclasses.replace(
                 new, scale=scale, at_reference=scale, under_way=going, H_step=H_step
             )
-        known = {"scale": scale, "creep": 0.0 if zooms else creep, "under_way": zooms}
-        return dataclasses.replace(self, H_now_reference=H, H_step=H_step, **known)
+        creep *= not zooms
+        return Zoom(
+            self.reference, self.boxes_px, scale, creep, self.at_reference, zooms, H, H_step
+        )
 
     def _aligned(self, new: "Zoom") -> tuple[np.ndarray, Float[np.ndarray, " tile"]] | None:
         """By inverse compositional Lucas-Kanade. Also how far each tile is then out of place."""
