@@ -1,6 +1,8 @@
 """finetune.py with a loss of your own: here, one that keeps the heatmaps sharp.
 
 python train.py configs/examples/own_loss.py --workdir runs/sharp --task.entropy-weight 0.2
+
+Name your labels and photos with the same flags as for that config.
 """
 
 import dataclasses

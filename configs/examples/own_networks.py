@@ -1,6 +1,8 @@
 """finetune_3d.py with the backbone and the lifter of my_networks.py, which start from noise.
 
 python train.py configs/examples/own_networks.py --workdir runs/own
+
+Name your labels and photos with the same flags as for that config.
 """
 
 import dataclasses

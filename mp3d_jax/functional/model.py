@@ -181,6 +181,8 @@ def _assumed_camera(width: int, height: int) -> Camera:
 
 
 def _broadcast(name: str, value: Any, shape: tuple[int, ...]) -> Array | None:
+    if isinstance(value, int | float | np.ndarray) and np.any(value <= 0):
+        raise ArgumentError(f"{name}: expected positive values, received {np.min(value)}")
     try:
         return None if value is None else jnp.broadcast_to(jnp.asarray(value, jnp.float32), shape)
     except ValueError as error:

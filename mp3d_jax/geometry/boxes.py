@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from jaxtyping import Bool, Float
 
 from mp3d_jax.geometry.arrays import Values, namespace
-from mp3d_jax.geometry.export import exportable
+from mp3d_jax.geometry.serialisation import exportable
 
 BODY_SHARE = 0.53
 """Of their box, that a person usually covers."""

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from mp3d_jax.geometry.arrays import Unset, Values, ValuesOrNumbers, namespace
 from mp3d_jax.geometry.distortion import distort, undistort
-from mp3d_jax.geometry.export import exportable
+from mp3d_jax.geometry.serialisation import exportable
 
 ASSUMED_FOV_DEG = 60.0
 """The field of view when nothing says otherwise, as in HG-RCNN."""

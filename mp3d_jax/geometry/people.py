@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float
 
 from mp3d_jax.geometry.arrays import Values, namespace
 from mp3d_jax.geometry.cameras import Camera
-from mp3d_jax.geometry.export import exportable
+from mp3d_jax.geometry.serialisation import exportable
 from mp3d_jax.geometry.skeletons import Skeleton
 
 _OF_THE_IMAGE = ("camera", "overflow")

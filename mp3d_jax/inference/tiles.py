@@ -73,7 +73,8 @@ class Search:
         splits -= not self._for_shape(region, found)
         looks = zip(tiles, self.look(tiles), strict=True)
         closer, too_full = zip(*(self(*look, crowd_px, splits) for look in looks), strict=True)
-        return _merged(region, found, tiles, closer, self.config.min_box_score), any(too_full)
+        merged = _merged(region, found, tiles, closer, self.config.min_box_score)
+        return merged if len(merged.scores) else found, any(too_full)
 
     def _scale(self, region: Region) -> float:
         (long, short), sides = self.config.canvas_px, _size(region).tolist()

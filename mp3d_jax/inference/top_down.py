@@ -10,7 +10,7 @@ import numpy as np
 from mp3d_jax.functional.lens import LensStage
 from mp3d_jax.functional.orientation import TURNS, quarter_turns, turned_box
 from mp3d_jax.functional.top_down import TopDown, best_score, better
-from mp3d_jax.geometry.boxes import Detections
+from mp3d_jax.geometry.boxes import Detections, pairwise_iou
 from mp3d_jax.geometry.images import Region, Size, stretched
 from mp3d_jax.geometry.people import People
 from mp3d_jax.inference.batching import chunks_alike, on_devices
@@ -94,9 +94,8 @@ class TopDownFinder(Finder):
         for i, (image, people, boxes) in enumerate(zip(images, found, candidates, strict=True)):
             witnesses = people
             if not len(people) and boxes.scores.max(initial=0) > _TRACE:
-                best = boxes.take([boxes.scores.argmax()])
-                [witnesses] = self.read([image], [best._replace(scores=np.ones(1))])
-            if turns := self._image_turns(image, witnesses):
+                [witnesses] = self.read([image], [boxes.take([boxes.scores.argmax()])])
+            if turns := self._image_turns(image, witnesses, boxes):
                 [turned], _ = self._find_as_is([upload(np.rot90(image.pixels, -turns))], min_score)
                 if _worth(turned) > _CLEARLY * _worth(people):
                     found[i] = _turned_back(turned, turns, image.region)
@@ -111,14 +110,14 @@ class TopDownFinder(Finder):
         people = [own.replace(overflow=np.array(overflow)) for own, overflow in pairs]
         return self.with_cameras(images, self.kept(people, min_score)), candidates
 
-    def _image_turns(self, image: Image, people: People) -> int:
+    def _image_turns(self, image: Image, people: People, candidates: Detections) -> int:
         if not len(people):
             return 0
         votes = np.bincount(quarter_turns(people, self.skeleton), people.score**2, minlength=4)
         if votes[1:].max() > votes[0] / 2:
             return int(1 + votes[1:].argmax())
         # Someone upside down often passes for a poor likeness of someone upright.
-        box = Detections(people.box[:1], np.ones(1, "f4"), people.valid[:1])
+        box = candidates.take(pairwise_iou(people.box[:1], candidates.boxes_xyxy_px).argmax(axis=1))
         if people.score[0] > _DOUBTFUL * best_score(box)[0]:
             return 0
         return 2 * int(

@@ -9,8 +9,8 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from mp3d_jax.geometry.export import exportable
 from mp3d_jax.geometry.rotations import facing, rotate, unit
+from mp3d_jax.geometry.serialisation import exportable
 from mp3d_jax.geometry.skeletons import MP3D, Skeleton
 from mp3d_jax.models.layers import Dense, standardise
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from jaxtyping import Array, Bool, Float
 
-from mp3d_jax.geometry.export import exportable
+from mp3d_jax.geometry.serialisation import exportable
 
 
 @exportable

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from mp3d_jax.geometry.cameras import Camera
-from mp3d_jax.geometry.export import exportable
+from mp3d_jax.geometry.serialisation import exportable
 from mp3d_jax.placement.api import place, place_clip
 from mp3d_jax.placement.arguments import ArgumentError, CameraArguments, Pair
 from mp3d_jax.placement.result import Placement

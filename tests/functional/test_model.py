@@ -105,6 +105,7 @@ def test_eight_devices_give_the_result_of_one_and_each_does_its_share():
     ("images", "focal", "message"),
     [
         (IMAGES[..., 0], None, "images: expected"),
+        (IMAGES, 0.0, "focal: expected positive"),
         (IMAGES, np.ones(3), r"focal: .* \(2,\), received \(3,\)"),
     ],
 )

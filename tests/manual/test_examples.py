@@ -28,6 +28,7 @@ ELSEWHERE = {
 NOT_RUN = (
     "make ",
     "pip ",
+    "python3 -m venv",
     "git ",
     "cd ",
     "sbatch ",

@@ -56,7 +56,9 @@ class Checkpoints:
         if self._best:
             steps["best"] = self._best["step"]
         if name not in steps:
-            hint = "A best one needs validation data and --run.keep-best. " * (name == "best")
+            hint = "A best one needs held-out data, and a task's goal or --run.keep-best. " * (
+                name == "best"
+            )
             raise Mp3dError(
                 f"{self._folder} has no checkpoint {name}. {hint}Give one of: {' '.join(steps)}"
             )
