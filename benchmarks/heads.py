@@ -29,7 +29,7 @@ from mp3d_jax.datasets.examples import decode
 from mp3d_jax.evaluation import benchmarks, evaluate, from_poses
 from mp3d_jax.geometry.skeletons import COCO, Skeleton
 from mp3d_jax.inference.batching import padded
-from mp3d_jax.inference.person_boxes import BoxFinder
+from mp3d_jax.inference.finder import upload
 from mp3d_jax.io.annotations.keypoints import KeypointImage
 from mp3d_jax.models.keypoints.heatmaps import cross_entropy, soft_argmax
 from mp3d_jax.models.keypoints.roi_head import BINS, CELLS, RoiHead, RoiHeadConfig
@@ -68,7 +68,7 @@ class Head(nnx.Module):
 class Trunk:
     def __init__(self) -> None:
         detector, self._config = load_detector(read_folder("default"), compute_dtype())
-        self.find_boxes = BoxFinder(detector, self._config, batch_size=1)
+        self._finder = mp3d_jax.load().first_pass
         graph, state = nnx.split(detector.trunk)
 
         @jax.jit
@@ -97,8 +97,9 @@ class Trunk:
     def detected(self, paths: Iterable[Path]) -> Iterator[Rois]:
         for path in paths:
             image = Image.open(path).convert("RGB")
-            (found,) = self.find_boxes([image], 0.0)
-            yield Rois(str(path), image.size, *found, self.pool(image, found.xyxy_px))
+            [(found, _)] = self._finder.search([upload(np.asarray(image))])
+            boxes, scores, _ = found.take(self._finder.stage.worth_a_crop(found, 0.0))
+            yield Rois(str(path), image.size, boxes, scores, self.pool(image, boxes))
 
 
 def _taps(positions: np.ndarray, cells: int) -> np.ndarray:

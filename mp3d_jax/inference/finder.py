@@ -46,7 +46,7 @@ class Finder:
     def __init__(
         self, stage: KeypointStage, batch_size: int, lens: LensStage | None = None
     ) -> None:
-        self.skeleton, self.batch_size, self._stage = stage.skeleton, batch_size, stage
+        self.skeleton, self.batch_size, self.stage = stage.skeleton, batch_size, stage
         self._lens, self._read_lens = lens, lens and program(lens, "read")
 
     def __call__(self, images: Iterable[Pixels], min_score: float) -> Iterator[People]:
@@ -108,7 +108,7 @@ class Finder:
         self, regions: Sequence[tuple[Image, Region]], stage: LensStage | None = None
     ) -> Iterator[tuple[list[int], list[Array], Letterbox]]:
         """Batches of regions on one canvas: their indices, their pixels, and where they lie."""
-        views = [(stage or self._stage).letterbox(region) for _, region in regions]
+        views = [(stage or self.stage).letterbox(region) for _, region in regions]
         for chunk in chunks_alike(views, lambda view: view[1], self.batch_size):
             pixels = {
                 i: regions[i][0].resample(views[i][0].T_image_canvas, views[i][1])

@@ -65,7 +65,7 @@ class Run:
 class VideoFinder(TopDownFinder):
     def __init__(self, finder: TopDownFinder) -> None:
         """The same weights on cheaper crops. Frames wait for each other, so a batch is small."""
-        stage = nnx.clone(finder._stage)
+        stage = nnx.clone(finder.stage)
         config = stage.keypoints.config
         if not config.mirrored:
             size_px = _SMALLER_CROPS_PX.get(config.crop_size_px, config.crop_size_px)
@@ -75,7 +75,7 @@ class VideoFinder(TopDownFinder):
     def find_others(self, image: Image, known: People, min_score: float) -> People:
         """Those whom the detector finds beside the known people, in the image as it is."""
         [(boxes, _)] = self.search([image])
-        boxes = boxes.take(self._stage.worth_a_crop(boxes, min_score))
+        boxes = boxes.take(self.stage.worth_a_crop(boxes, min_score))
         new = ~same_boxes(boxes.boxes_xyxy_px, known.box).any(axis=1)
         return self.kept(self.read([image], [boxes.take(new)]), min_score)[0]
 

@@ -79,7 +79,7 @@ def from_saved(
                 stayed=frame.still,
                 given=given,
                 ids=np.array([p.id for p in people], int),
-                camera=camera if camera.focal_source in ("given", "exif") else None,
+                camera=None if camera.focal_source == "assumed" else camera,
                 slow_motion=frame.slow_motion,
                 image_id=frame.image_id,
                 cuts=frame.shot,

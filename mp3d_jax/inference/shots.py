@@ -34,10 +34,12 @@ class Shot:
     """Whether the camera is known not to move."""
     ups: Float[np.ndarray, "frame 3"] | None = None
     """What the pixels say of gravity in each frame, where the camera may move."""
+    saved: bool = False
+    """Its camera is an earlier run's, which has weighed the same joints already."""
 
     @property
     def lens_is_free(self) -> bool:
-        return self.camera.focal_source in ("assumed", "estimated")
+        return not self.saved and self.camera.focal_source in ("assumed", "estimated")
 
     @property
     def frame_of_each(self) -> Int[np.ndarray, " detection"]:

@@ -27,7 +27,7 @@ _CLEARLY = 1.05
 
 
 class TopDownFinder(Finder):
-    _stage: TopDown
+    stage: TopDown
 
     def __init__(self, stage: TopDown, batch_size: int, lens: LensStage | None = None) -> None:
         super().__init__(stage, batch_size, lens)
@@ -49,7 +49,7 @@ class TopDownFinder(Finder):
         results = []
         for image, whole in zip(images, self._look([(x, x.region) for x in images]), strict=True):
             look = functools.partial(self.look_at, image)
-            search = Search(look, functools.partial(_thumbnail, image), self._stage.config)
+            search = Search(look, functools.partial(_thumbnail, image), self.stage.config)
             results.append(search(image.region, whole))
         return results
 
@@ -72,11 +72,11 @@ class TopDownFinder(Finder):
     def read_turned(self, images: Sequence[Image], boxes: Detections, turns: np.ndarray) -> People:
         """Each valid box in its own image, as someone who is `turns` from upright."""
         sizes_px = np.array([image.region[2:] for image in images], "i4").reshape(-1, 2)
-        crops, wanted = self._stage.crops(boxes, sizes_px, turns), np.flatnonzero(boxes.valid)
+        crops, wanted = self.stage.crops(boxes, sizes_px, turns), np.flatnonzero(boxes.valid)
         alike = chunks_alike(crops.small[wanted].tolist(), bool, self._chunk_size)
         chunks, results = [wanted[chunk] for chunk in alike], []
         for chunk in chunks:
-            size_px = self._stage.crop_size(bool(crops.small[chunk[0]]))
+            size_px = self.stage.crop_size(bool(crops.small[chunk[0]]))
             pixels = {i: images[i].resample(crops.T_image_crop[i], size_px) for i in set(chunk)}
             rows = jax.tree.map(lambda x, chunk=chunk: x[chunk], crops)
             results.append(self._read([pixels[i] for i in chunk], rows))
@@ -105,7 +105,7 @@ class TopDownFinder(Finder):
         self, images: Sequence[Image], min_score: float
     ) -> tuple[list[People], Sequence[Detections]]:
         candidates, overflows = zip(*self.search(images), strict=True)
-        boxes = [own.take(self._stage.worth_a_crop(own, min_score)) for own in candidates]
+        boxes = [own.take(self.stage.worth_a_crop(own, min_score)) for own in candidates]
         pairs = zip(self.read(images, boxes), overflows, strict=True)
         people = [own.replace(overflow=np.array(overflow)) for own, overflow in pairs]
         return self.with_cameras(images, self.kept(people, min_score)), candidates

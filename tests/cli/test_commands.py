@@ -44,7 +44,9 @@ def test_a_saved_result_takes_a_height(mp3d, tmp_path):
     status, errors, after = mp3d("lift --height 1.9 --height 0=1.2 poses.json --no-pictures")
     assert (status, errors) == (0, [])
     assert [frame["time"] for frame in after["frames"]] == [0, 0.02]
-    assert after["frames"][0]["camera"] == before["frames"][0]["camera"]
+    cameras = [poses["frames"][0]["camera"] for poses in (before, after)]
+    assert cameras[0].pop("up") == pytest.approx(cameras[1].pop("up"), abs=0.03)
+    assert cameras[0] | {"up_sd": 0} == cameras[1] | {"up_sd": 0}
     [adult], [child] = (poses["frames"][0]["people"] for poses in (before, after))
     ratio = child["joints_camera"][19][2] / adult["joints_camera"][19][2]
     assert ratio == pytest.approx(1.2 / 1.72, rel=0.05)

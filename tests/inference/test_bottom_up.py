@@ -105,7 +105,7 @@ def test_a_crowd_gets_more_slots_or_else_a_warning_and_nobody_is_nobody(find, sh
 
 def test_any_photo_fits_one_of_two_canvases(find):
     sizes = [(1, 3000), (3000, 1), (7, 7), (480, 640), (640, 480)]
-    fitted = [find._stage.letterbox((0, 0, *size)) for size in sizes]
+    fitted = [find.stage.letterbox((0, 0, *size)) for size in sizes]
     assert {canvas for _, canvas in fitted} == {(420, 560), (560, 420)}
     assert all(np.all(view.size_hw[::-1] <= canvas) for view, canvas in fitted)
 

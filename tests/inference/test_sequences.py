@@ -26,7 +26,7 @@ XY = np.random.default_rng(0).normal(project(TRUE, *LENS), 1)
 XY[10, 0] = XY[10, 0, MP3D.mirror]
 
 
-def sightings(xy):
+def detections(xy):
     boxes = np.hstack([xy.min(axis=1), xy.max(axis=1)])
     return People.unpadded(boxes, np.ones(len(xy)), xy, np.tile(0.9 * SEEN, (len(xy), 1)))
 
@@ -51,7 +51,7 @@ def predict(estimator, tmp_path_factory):
     path = tmp_path_factory.mktemp("video") / "clip.mp4"
     wall = Image.fromarray(np.random.default_rng(0).integers(0, 256, (45, 80, 3), np.uint8))
     write_mp4(path, [i / 25 for i in range(FRAMES)], iter([wall.resize(SIZE)] * FRAMES))
-    ours = scripted(estimator, lambda images, _: map(lambda _, xy: sightings(xy), images, XY))
+    ours = scripted(estimator, lambda images, _: map(lambda _, xy: detections(xy), images, XY))
     return lambda **options: ours.predict(path, intrinsics=LENS, **options)
 
 
@@ -100,7 +100,7 @@ def test_edited_ids_are_kept_unless_they_clash(estimator, predict):
 
 
 def test_lift_returns_given_joints_as_given_and_joins_saved_photos(estimator):
-    people = map(sightings, XY)
+    people = map(detections, XY)
     images = [
         KeypointImage("", *SIZE, p.joints_image, p.confidence, p.score, p.box) for p in people
     ]
@@ -138,7 +138,7 @@ def test_pixels_do_not_pile_up(estimator, tmp_path, kind):
     def find(images, _):
         for _ in images:
             held.append(tracemalloc.get_traced_memory()[0])
-            yield sightings(XY[0, :0])
+            yield detections(XY[0, :0])
         tracemalloc.stop()
 
     inputs = (np.full((360, 640, 3), i, np.uint8) for i in range(count))
@@ -152,3 +152,22 @@ def test_pixels_do_not_pile_up(estimator, tmp_path, kind):
     assert (
         scene.frames[-1].pixels is None if kind == "video" else (scene.frames[9].pixels == 9).all()
     )
+
+
+def test_a_saved_result_keeps_the_lens_that_its_pictures_showed(estimator):
+    images = [
+        KeypointImage("", *SIZE, p.joints_image, p.confidence, p.score, p.box)
+        for p in map(detections, XY[:1])
+    ]
+    scene = estimator.lift(images)
+    camera = dataclasses.replace(scene.frames[0].camera, fx=800.0, fy=800.0, focal_sd=80.0)
+    scene = dataclasses.replace(
+        scene, frames=(dataclasses.replace(scene.frames[0], camera=camera),)
+    )
+    [frame] = estimator.lift(scene).frames
+    assert (frame.camera.fx, frame.camera.focal_sd, frame.camera.focal_source) == (
+        800,
+        80,
+        "estimated",
+    )
+    assert frame.people[0].joints_camera[:, 2].mean() == pytest.approx(8, rel=0.1)
