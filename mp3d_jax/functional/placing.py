@@ -15,7 +15,7 @@ from mp3d_jax.geometry.arrays import Values, ValuesOrNumbers, namespace
 from mp3d_jax.geometry.cameras import Camera, on_rays
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.rotations import unit
-from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.geometry.skeletons import MP3D, Skeleton
 from mp3d_jax.models.box_lifter import BoxLifter
 from mp3d_jax.models.camera.from_joints import CameraGuess, CameraNetwork, Sighted
 from mp3d_jax.models.lifter import Lifted, Lifter
@@ -40,7 +40,8 @@ _BOX_M = 1.5
 def load_placer(folder: ModelFolder) -> "Placer":
     network = load_camera_network(folder) if "camera" in folder.parts else None
     keypoints = folder.parts["keypoints"].config if "keypoints" in folder.parts else {}
-    return Placer(load_lifter(folder), network, tuple(keypoints.get("joints", ())))
+    added = tuple(name for name in keypoints.get("joints", ()) if name not in MP3D.joints)
+    return Placer(load_lifter(folder), network, added)
 
 
 class Placer(nnx.Module):
@@ -50,16 +51,16 @@ class Placer(nnx.Module):
         self,
         lifter: Lifter | BoxLifter,
         camera_network: CameraNetwork | None = None,
-        keypoints: tuple[str, ...] = (),
+        added: tuple[str, ...] = (),
     ) -> None:
         self.lifter, self.camera_network = lifter, camera_network
         joints = lifter.config.joints
         reads = joints if isinstance(lifter, Lifter) else lifter.config.inputs
         self.lifted = Skeleton(joints)
         """The joints that the lifter gives in 3D."""
-        self.skeleton = Skeleton(tuple(dict.fromkeys(joints + keypoints)))
-        """The joints of the result: those, then any others of the keypoint network."""
-        self.inputs = Skeleton(tuple(dict.fromkeys(joints + keypoints + reads)))
+        self.skeleton = Skeleton(tuple(dict.fromkeys(joints + added)))
+        """The joints of the result: those, then any that the keypoint network adds to our 22."""
+        self.inputs = Skeleton(tuple(dict.fromkeys(joints + added + reads)))
         """The joints that it takes: those, then any that the lifter only reads."""
         self.root = joints.index(lifter.config.root)
 

@@ -77,7 +77,7 @@ def test_a_crop_of_a_ramp_holds_the_coordinates_that_its_map_says(x, y, side):
     expected = crops.transform(T_image_crop, np.indices((24, 16), float)[::-1].transpose(1, 2, 0))
     # A ramp of floats, since whole levels would hide an error of half a pixel.
     for axis, ramp in enumerate(np.indices((256, 256), np.float32)[::-1]):
-        with mock.patch.object(crops, "_OUTSIDE", 0):
+        with mock.patch.object(crops, "OUTSIDE_RGB", 0):
             crop = inspect.unwrap(crops.cut)(Image.fromarray(ramp), T_image_crop, (16, 24))
         np.testing.assert_allclose(crop, expected[..., axis], atol=1e-3)
     centre = crops.transform(crops.invert(T_image_crop), np.array([x, y]) + side / 2)
