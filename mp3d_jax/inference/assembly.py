@@ -49,8 +49,7 @@ def assemble(
         origins.append(_timed(own, clock, settings.capture_fps))
         clocks.append(clock)
         shot = Shot(_camera(own, lens), frames, ids, settings.heights_m(everyone), still)
-        if own[0].ids is not None and own[0].camera:
-            shot = dataclasses.replace(shot, saved=True)
+        shot = dataclasses.replace(shot, saved=own[0].saved)
         shots.append(with_evidence(shot, list(map(_evidence, own, frames))))
 
     smooth, mended = settings.smooth != "off", shots

@@ -166,7 +166,10 @@ def from_scene(scene: Scene, target: Skeleton, min_score: float, sequence: bool)
         for i, (origin, people) in enumerate(seen):
             new = _next_origin(new, origin.source, origin.size_px, True)
             # The ids of separate photos only number their people, so they are assigned anew.
-            seen[i] = dataclasses.replace(origin, shot=0, index=new.index, ids=None), people
+            seen[i] = (
+                dataclasses.replace(origin, shot=0, index=new.index, ids=None, saved=False),
+                people,
+            )
         return _unlinked_if_unrelated(seen)
     return seen
 

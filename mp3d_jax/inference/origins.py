@@ -32,6 +32,8 @@ class Origin:
     ids: Int[np.ndarray, " person"] | None = None
     camera: Camera | None = None
     """Kept from an earlier run, like `ids`; or a first estimate from the file's own tags."""
+    saved: bool = False
+    """Whether that camera is the earlier run's answer, and not only evidence."""
     slow_motion: float = 1.0
     image_id: int | str | None = None
     """In the COCO file that gave its keypoints or boxes."""
@@ -80,6 +82,7 @@ def from_saved(
                 given=given,
                 ids=np.array([p.id for p in people], int),
                 camera=None if camera.focal_source == "assumed" else camera,
+                saved=camera.focal_source != "assumed",
                 slow_motion=frame.slow_motion,
                 image_id=frame.image_id,
                 cuts=frame.shot,
