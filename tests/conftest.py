@@ -1,12 +1,16 @@
+import functools
 import os
 from importlib.metadata import version
 from pathlib import Path
 
+import jax
+import jaxtyping
 import pytest
 from hypothesis import settings
 
 import mp3d_jax
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.inference import finder
 from mp3d_jax.weights.hub import DETR_RESNET_50, DINOV2_SMALL, read_trunk
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -19,6 +23,18 @@ if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does n
 os.environ.setdefault("XLA_FLAGS", _QUICK_TO_COMPILE)
 
 ROOT = Path(__file__).parents[1]
+# Workers and subprocesses share their programs, in a cache that is not the user's own.
+for name, value in {
+    "jax_compilation_cache_dir": str(ROOT / ".pytest_cache" / "xla"),
+    "jax_persistent_cache_min_compile_time_secs": 0.2,
+}.items():
+    if name.upper() not in os.environ:
+        os.environ[name.upper()] = str(value)
+        jax.config.update(name, value)
+# The 2D networks run often enough to be worth optimising.
+finder.compiled = functools.partial(
+    finder.compiled, compiler_options={"xla_backend_optimization_level": 2}
+)
 
 
 @pytest.fixture(scope="session")
@@ -50,3 +66,9 @@ def estimator():
 @pytest.fixture(scope="session")
 def sample():
     return ROOT / "data" / "sample.jpg"
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Without the suite's checks of annotations, as users run it."""
+    monkeypatch.setattr(jaxtyping.config, "jaxtyping_disable", True)

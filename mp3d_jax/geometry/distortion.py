@@ -24,7 +24,7 @@ def distort(rays: Float[Values, "*batch 2"], coefficients: Any) -> Float[Values,
     """
     if not len(coefficients):
         return rays
-    lens = namespace(rays, coefficients).asarray(coefficients)
+    lens = namespace(rays, coefficients).asarray(coefficients) * 1.0
     return _distort(rays, lens, _reach(lens))
 
 
@@ -70,14 +70,14 @@ def _formula(x: Any, y: Any, lens: Any) -> tuple[Any, Any]:
 
 def _reach(lens: Any) -> Any:
     """The radius up to which the radial part behaves like a lens."""
-    xp = namespace(lens)
+    xp, radii = namespace(lens), _RADII.astype(lens.dtype)
     with np.errstate(all="ignore"):
-        bent = _formula(_RADII, 0.0, lens * _RADIAL[: len(lens)])[0]
+        bent = _formula(radii, 0.0, lens * _RADIAL[: len(lens)])[0]
         rise = bent[1:] - xp.maximum.accumulate(xp.nan_to_num(bent))[:-1]
-    sound = (rise > _LEAST_SLOPE * np.diff(_RADII)) & (bent[1:] < _MOST_GAIN * _RADII[1:])
+    sound = (rise > _LEAST_SLOPE * np.diff(radii)) & (bent[1:] < _MOST_GAIN * radii[1:])
     # A fitted rational model often has a pole and a zero that all but cancel. One is no end.
     ended = xp.cumsum(~(sound[:-2] | sound[1:-1] | sound[2:])) > 0
-    return xp.where(sound[:-2] & ~ended, _RADII[1:-2], _RADII[1]).max()
+    return xp.where(sound[:-2] & ~ended, radii[1:-2], radii[1]).max()
 
 
 def _solve_pairs(

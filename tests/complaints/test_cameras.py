@@ -26,7 +26,7 @@ def test_a_portrait_without_exif_records_its_lens(mp3d, portrait):
     assert (status, errors, len(frame["people"])) == (0, [], 1)
     assert (camera["width"], camera["height"], camera["focal_source"]) == (480, 720, "estimated")
     assert 0.1 < camera["focal_sd"] / camera["fx"] < 0.5
-    assert abs(np.log(camera["fx"] * np.tan(np.pi / 6) / 360)) < 0.65
+    assert 25 < np.degrees(2 * np.arctan(360 / camera["fx"])) < 60  # A crop of a phone's frame.
 
     *_, poses = mp3d("predict a.png --fov 90 --no-pictures")
     camera = poses["frames"][0]["camera"]

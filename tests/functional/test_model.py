@@ -70,6 +70,7 @@ def test_gradients_agree_with_finite_differences(tiny):
         assert (after - before) / 2 == pytest.approx(1e-3 * value, rel=0.1), path
 
 
+@pytest.mark.usefixtures("unchecked")  # An export puts shapes in the place of arrays.
 def test_it_exports_with_terms_under_vmap_and_jvp_for_accelerators_without_host_callbacks(
     tiny, monkeypatch
 ):
@@ -78,13 +79,16 @@ def test_it_exports_with_terms_under_vmap_and_jvp_for_accelerators_without_host_
 
     @jax.jit
     def each(params, images):
-        return jax.jvp(jax.vmap(apply, (None, 0)), (params, images), (params, images))[0]
+        def joints(*inputs):
+            people = jax.vmap(apply, (None, 0))(*inputs)
+            return people.joints_camera, people
+
+        return jax.jvp(joints, (params, images), (params, images), has_aux=True)[1:]
 
     exported = jax.export.export(each, platforms=["cuda", "tpu"])(tiny.params, IMAGES)
     assert not re.search(r"custom_call @\w*callback", exported.mlir_module())
     restored = jax.export.deserialize(exported.serialize())
-    people = restored.out_tree.unflatten(restored.out_tree.num_leaves * [None])
-    assert isinstance(people, functional.People)
+    assert restored.out_tree.children()[1].node_data()[0] is functional.People
     assert (2, 2, len(tiny.joints), 3) in [aval.shape for aval in restored.out_avals]
 
 

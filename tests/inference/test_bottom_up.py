@@ -1,5 +1,6 @@
 """Volumes drawn from true people decode to those people, through the whole pipeline."""
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -119,10 +120,13 @@ def test_joints_that_the_volume_lacks_follow_their_neighbours():
     people = People.unpadded(
         np.zeros((1, 4)), np.ones(1), rays, weight, joints_view=decoded
     ).renamed(H36M, MP3D)
-    found_m = with_decoded(lifted_m, people.joints_view, rays, weight)
+    rays, weight = people.joints_image, people.confidence
+    found_m = jax.jit(with_decoded)(lifted_m, people.joints_view, rays, weight)
     np.testing.assert_allclose(found_m[0, :3], moved_m[0, :3], atol=1e-6)
     np.testing.assert_allclose(found_m[0, 5:21], lifted_m[0, 5:21], atol=1e-6)
-    np.testing.assert_array_equal(with_decoded(lifted_m, np.nan * moved_m, rays, weight), lifted_m)
+    np.testing.assert_array_equal(
+        jax.jit(with_decoded)(lifted_m, np.nan * moved_m, rays, weight), lifted_m
+    )
 
 
 def test_a_pose_is_dropped_once_its_2d_joints_are_mended():

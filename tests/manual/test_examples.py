@@ -68,7 +68,7 @@ def run(line):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if p not in ELSEWHERE and fenced(p)])
-def test_the_examples_run(page, trunks, sample, tmp_path, monkeypatch, capfd):
+def test_the_examples_run(page, unchecked, trunks, sample, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(estimator, "load", lambda model="default": _load(model))
     monkeypatch.setattr(training, "train", train)

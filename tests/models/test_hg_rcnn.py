@@ -101,9 +101,8 @@ def test_the_plain_model_has_torchvisions_size():
     assert sum(x.size for x in trained) + background_deltas == 59_137_258
 
 
-@pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_the_papers_head_goes_from_512_to_128_channels_and_down_to_7_by_7(backend, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+def test_the_papers_head_goes_from_512_to_128_channels_and_down_to_7_by_7(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # A CPU uses matrix products.
     head = nnx.eval_shape(
         lambda: RoiHead(256, RoiHeadConfig(), dtype=jnp.bfloat16, rngs=nnx.Rngs(0))
     )
@@ -111,7 +110,7 @@ def test_the_papers_head_goes_from_512_to_128_channels_and_down_to_7_by_7(backen
     program = jax.make_jaxpr(lambda head, x: head(x))(head, jnp.zeros((2, 14, 14, 256)))
     convs = [e.outvars[0].aval for e in program.eqns if e.primitive.name == "conv_general_dilated"]
     assert [x.shape[1] for x in convs if x.shape[-1] == 128] == [56, 28, 14, 7, 7, 14, 28, 56]
-    assert {x.dtype.name for x in convs} == {"float32" if backend == "cpu" else "bfloat16"}
+    assert {x.dtype.name for x in convs} == {"bfloat16"}
     assert program.out_avals[0].shape == (2, 17, 56, 56)
 
 

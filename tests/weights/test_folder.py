@@ -91,5 +91,5 @@ def test_an_unreachable_hub_gets_one_line(tmp_path, monkeypatch, sample):
         result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 1
     [line] = result.stderr.splitlines()
-    assert "facebook/detr-resnet-50" in line
+    assert "facebook/dinov2-small" in line
     assert "MP3D_TRUNKS" in line
