@@ -71,7 +71,7 @@ def main(annotations: Path, images: Path, mupots: Path, /, model: str = "default
     }
     print(f"Boxes found in {len(some)} photos: {recall(stages['hinted'], some):.0%}")
     for look, stage in stages.items():
-        print(f"  in 3×3 mosaics, closer look {look}: {recall(stage, list(mosaics(some))):.0%}")
+        print(f"  in 3×3 mosaics, tiles {look}: {recall(stage, list(mosaics(some))):.0%}")
     print(f"PCK_abs of true poses at MuPoTS's universal size, placed: {placed_truth(mupots):.1f}")
 
 

@@ -12,7 +12,7 @@ from mp3d_jax.tracking.track import People
 _BRIEF_S = 0.5
 _NEARBY_S = 0.15
 _SAME_JOINTS = 0.15
-"""The median distance of two sightings' joints, in units of the larger's size."""
+"""The median distance of two detections' joints, in units of the larger's size."""
 
 
 def with_holes_filled(

@@ -90,7 +90,7 @@ def _lateral_sd_m(times: Times, lateral_m: Series, confidence: PerSample) -> tup
     level_m = filters.noise_level(times, offsets_m, course, 0.0 if erratic else _NOISE_SPACING_S)
     most_m = _NOISE_OVER_CALM_JOINTS * np.quantile(level_m[telling], 0.25)
     level_m = np.clip(np.minimum(level_m, most_m), *_NOISE_M)
-    # Where a joint comes and goes, its sightings count for far more than the guesses between.
+    # Where a joint comes and goes, its detections count for far more than the guesses between.
     return np.hypot(course * level_m, (confidence == 0) * seen * _INFERRED_SD_M), erratic
 
 

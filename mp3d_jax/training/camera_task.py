@@ -58,7 +58,7 @@ class CameraTask(Task[CameraNetwork]):
         seen, truth = _film(batch, key)
         guess = model(seen)
         filled = jnp.any(seen.confidence > 0, axis=-1)
-        # Between counting shots and counting sightings, so that neither photos nor clips rule.
+        # Between counting shots and counting detections, so that neither photos nor clips rule.
         weight = filled / jnp.sqrt(batch["shot_size"])
         focal = _surprise(guess.log_focal - jnp.log(truth.focal), guess.log_focal_sd, axes=1)
         tilt = jnp.sqrt(jnp.sum((guess.up - truth.up) ** 2, axis=-1) + 1e-9)

@@ -1,6 +1,6 @@
 """Random shots of people on a floor, made under `jit`, for learning what they say of the camera.
 
-Each sighting is made on its own. What it shares with others, it draws from the same key.
+Each detection is made on its own. What it shares with others, it draws from the same key.
 """
 
 from typing import NamedTuple

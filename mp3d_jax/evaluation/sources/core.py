@@ -79,6 +79,7 @@ def from_model(
             scene = estimator.predict(
                 itertools.chain([first], itertools.islice(images, _CHUNK_BYTES // first.nbytes)),
                 intrinsics=clip.camera(reduction) if known_intrinsics else None,
+                off_centre=known_intrinsics,
                 min_score=min_score,
             )
             scenes.append((PoseTable.from_frames(scene.joints, scene.frames), len(scene.frames)))
@@ -156,7 +157,9 @@ def lifted(
             )
         ]
         intrinsics = clip.camera() if known_intrinsics else None
-        scene = estimator.lift(images, intrinsics=intrinsics, sequence=as_video)
+        scene = estimator.lift(
+            images, intrinsics=intrinsics, off_centre=known_intrinsics, sequence=as_video
+        )
         return PoseTable.from_frames(scene.joints, scene.frames)
 
     name += " as video" if as_video else ""

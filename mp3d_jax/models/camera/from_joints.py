@@ -24,10 +24,10 @@ Features = Float[Array, "batch slot width"]
 class CameraNetworkConfig:
     joints: tuple[str, ...] = MP3D.joints
     slots: int = 32
-    """How many sightings it reads at once."""
+    """How many detections it reads at once."""
     width: int = 192
     rounds: int = 2
-    """Of exchange between the sightings."""
+    """Of exchange between the detections."""
 
 
 class Sighted(NamedTuple):
