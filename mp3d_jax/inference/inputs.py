@@ -136,7 +136,8 @@ def from_keypoints(images: Sequence[KeypointImage], min_score: float, sequence: 
         return []
     # Names and rows that count up may be unrelated photos all the same. A video's frames are not.
     certain = images[0].time is not None
-    joined = sequence or (images[0].one_shot and (certain or people_carry_on(people) is not False))
+    could_be = images[0].one_shot and len({(k.width, k.height) for k in images}) == 1
+    joined = sequence or (could_be and (certain or people_carry_on(people) is not False))
     alone: list[dict[int, int | None]] = [{place: None} for place in range(len(images))]
     runs = _runs(images) if joined else alone
     seen: Seen = []

@@ -6,6 +6,8 @@ import statistics
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Complex, Float
+from scipy.optimize import linear_sum_assignment
 
 from mp3d_jax.geometry.people import People
 from mp3d_jax.io.annotations.image_lists import counts_up, name_parts
@@ -13,9 +15,9 @@ from mp3d_jax.io.annotations.image_lists import counts_up, name_parts
 _MOST_PAIRS = 50
 _MOST_PEOPLE = 20
 _FEWEST_JOINTS = 4
-# In units of a body's length. A sprinter at 10 frames a second moves by more than the first, but
-# changes their pose by less than the second.
-_FAR, _UNLIKE = 0.25, 0.12
+# These best tell projected motion capture, at 5 to 30 frames a second, from COCO's training photos.
+# Travel counts for little, since a sprinter or a pan gives much of it.
+_TRAVEL_SHARE, _MOST_CHANGE = 0.1, 0.21
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,15})((?:_keypoints)?(?:\.\w+)?)", re.S)
 
 
@@ -41,27 +43,39 @@ def numbered_runs(names: Sequence[str]) -> list[dict[int, int]] | None:
 
 
 def people_carry_on(images: Sequence[People]) -> bool | None:
-    """Whether most people are in the next image too, nearby or in a like pose.
+    """Whether most people are in the next image too, nearby and in a like pose and size.
 
     None if no two images in a row show anyone.
     """
     pairs = [(a, b) for a, b in itertools.pairwise(images) if len(a) and len(b)]
-    sample = pairs[:: len(pairs) // _MOST_PAIRS + 1]
-    votes = [vote for a, b in sample for vote in _found_again(a, b)]
-    return statistics.mean(votes) >= 0.5 if votes else None
+    changes: list[float] = []
+    for pair in pairs[:: len(pairs) // _MOST_PAIRS + 1]:
+        fewer, more = sorted(map(_joints, pair), key=len)  # People may come and go.
+        change = _changes(fewer[:_MOST_PEOPLE, None], more)
+        # One partner each, since a crowd has someone who resembles anyone.
+        changes += change[linear_sum_assignment(change)].tolist()
+    return statistics.median(changes) <= _MOST_CHANGE if changes else None
 
 
-def _found_again(a: People, b: People) -> list[bool]:
-    a, b = sorted((a, b), key=len)  # People may come and go.
-    xy, seen = np.asarray(b.joints_image), np.asarray(b.confidence) > 0
-    votes = []
-    for own_xy, confidence in zip(a.joints_image[:_MOST_PEOPLE], a.confidence, strict=False):
-        both = seen & (confidence > 0)
-        if not (usable := both.sum(axis=1) >= _FEWEST_JOINTS).any():
-            continue
-        length = np.linalg.norm(np.ptp(own_xy[confidence > 0], axis=0))
-        moves = np.ma.array((xy - own_xy) @ (1, 1j), mask=~both)[usable]
-        moved = np.ma.median(abs(moves), axis=1)
-        changed = abs(moves - moves.mean(axis=1, keepdims=True)).mean(axis=1)
-        votes.append(bool(np.any((moved <= _FAR * length) | (changed <= _UNLIKE * length))))
-    return votes
+def _joints(people: People) -> Complex[np.ndarray, "person joint"]:
+    """As x + iy, or NaN if unseen, for those who have enough of them."""
+    seen = np.asarray(people.confidence) > 0
+    xy = np.where(seen, np.asarray(people.joints_image) @ (1, 1j), complex(np.nan, np.nan))
+    return xy[seen.sum(axis=-1) >= _FEWEST_JOINTS]
+
+
+def _changes(
+    a: Complex[np.ndarray, "a 1 joint"], b: Complex[np.ndarray, "b joint"]
+) -> Float[np.ndarray, "a b"]:
+    """How far the joints move within the body, plus a share of its travel, in lengths and to 1."""
+    moves = b - a
+    shared = np.isfinite(moves).sum(axis=-1)
+    travel = np.nansum(moves, axis=-1) / np.maximum(shared, 1)
+    within = np.nansum(abs(moves - travel[..., None]), axis=-1) / np.maximum(shared, 1)
+    change = (within + _TRAVEL_SHARE * abs(travel)) / np.minimum(_length(a), _length(b))
+    return np.where(shared >= _FEWEST_JOINTS, np.minimum(change, 1), 1)
+
+
+def _length(xy: Complex[np.ndarray, "*person joint"]) -> Float[np.ndarray, "*person"]:
+    sides = (np.nanmax(x, axis=-1) - np.nanmin(x, axis=-1) for x in (xy.real, xy.imag))
+    return np.maximum(np.hypot(*sides), 1)
