@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import numbers
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -104,20 +103,20 @@ def _is_finite(value: Any) -> bool:
 
 
 def _require_centred(intrinsics: Sequence[float], width: int, height: int) -> None:
-    """Another size moves the principal point along both axes. Along one, it may be a crop's."""
+    """One axis is enough: a camera's 4:3 and 16:9 modes differ along one only."""
     fx, fy, cx, cy = map(float, intrinsics)
-    off = off_centre(cx, height / 2, width, height), off_centre(width / 2, cy, width, height)
-    if not any(off):
+    if not off_centre(cx, cy, width, height):
         return
     where = "far from the middle of" if 0 <= cx <= width and 0 <= cy <= height else "outside"
-    problem = f"the principal point ({cx:g}, {cy:g}) lies {where} the {width}x{height} image."
-    advice = "If the image is a crop, add --off-centre."
-    centred = not off_centre(fx, fy, width, height) or not off_centre(fy, cy, width, height)
-    if centred and (all(off) or not math.isclose(fx, fy, rel_tol=0.05)):
-        raise Mp3dError(f"{problem} The order is FX FY CX CY. {advice}")
-    if all(off):
-        raise Mp3dError(f"{problem} These intrinsics are for another size. {advice}")
-    warnings.warn(f"{problem} Check the intrinsics. {advice}", stacklevel=1)
+    square = math.isclose(fx, fy, rel_tol=0.05)
+    swapped = not off_centre(fy, cy, width, height) or not off_centre(fx, fy, width, height)
+    cause = "These intrinsics are for another size."
+    if swapped and (not square or math.isclose(cx, cy, rel_tol=0.05)):
+        cause = "The order is FX FY CX CY."
+    raise Mp3dError(
+        f"the principal point ({cx:g}, {cy:g}) lies {where} the {width}x{height} image. {cause} "
+        "If the image is a crop, add --off-centre."
+    )
 
 
 def _calibrated(known: Calibration, width: int, height: int) -> Camera:

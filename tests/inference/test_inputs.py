@@ -24,6 +24,8 @@ from tests.fixtures.people import in_camera, project
 
 WALKER = [in_camera(0.1 * i, 4) for i in range(6)]
 STRANGERS = [in_camera(x, z) for x, z in [(0, 3), (2, 8), (-1, 4), (0, 9), (1, 3), (-2, 7)]]
+SPRINTER = [in_camera(0.9 * i - 2, 6) for i in range(6)]
+PORTRAITS = [in_camera(0, z) for z in (3, 6, 3, 6, 3, 6)]
 
 
 def keypoints(bodies, names, **fields):
@@ -47,12 +49,20 @@ def test_a_sequence_follows_the_numbers_in_its_names():
     ]
 
 
-@pytest.mark.parametrize(("bodies", "shots"), [(WALKER, 1), (STRANGERS, 6)])
+@pytest.mark.parametrize(
+    ("bodies", "shots"), [(WALKER, 1), (SPRINTER, 1), (STRANGERS, 6), (PORTRAITS, 6)]
+)
 def test_only_people_who_carry_on_can_share_an_id(bodies, shots):
     images = keypoints(bodies, "abcdef", one_shot=True)
     assert len({origin.shot for origin, _ in from_keypoints(images, 0.0, False)}) == shots
     ids = [origin.ids for origin, _ in from_keypoints(images, 0.0, True)]
     assert ids == ([None] * 6 if shots == 1 else list(range(6)))
+
+
+def test_images_of_different_sizes_are_no_clip():
+    *images, last = keypoints(WALKER, "abcdef", one_shot=True)
+    seen = from_keypoints([*images, dataclasses.replace(last, width=1000)], 0.0, False)
+    assert [origin.shot for origin, _ in seen] == list(range(6))
 
 
 @pytest.mark.filterwarnings("error")
@@ -89,6 +99,7 @@ def test_pixels_points_and_the_camera_turn_alike(degrees):
     [
         ((1000.0, 1000.0, 960.0, 540.0), "outside the 640x426 image.*another size"),
         ((500.0, 500.0, 160.0, 106.0), "far from the middle.*another size"),
+        ((600.0, 600.0, 320.0, 300.0), "far from the middle.*another size.*--off-centre"),
         ((320.0, 213.0, 1000.0, 1000.0), "order is FX FY CX CY"),
         ((600.0, 320.0, 600.0, 213.0), "order is FX FY CX CY"),
     ],
@@ -98,11 +109,6 @@ def test_intrinsics_of_another_image_are_refused_unless_they_are_meant(intrinsic
         (lens := Lens(intrinsics)).require_fit(640, 426)
     dataclasses.replace(lens, off_centre=True).require_fit(640, 426)
     Lens((1000.0, 1000.0, 320.0, 213.0), rotate=90).require_fit(426, 640)
-
-
-def test_intrinsics_of_an_image_that_was_cut_off_at_the_bottom_get_a_warning():
-    with pytest.warns(UserWarning, match="--off-centre"):
-        Lens((800.0, 800.0, 200.0, 200.0)).require_fit(400, 180)
 
 
 @pytest.mark.parametrize(
