@@ -6,8 +6,10 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.functional.bottom_up import BottomUp
 from mp3d_jax.functional.hg_rcnn import TwoStage
 from mp3d_jax.functional.top_down import TopDown
+from mp3d_jax.functional.vitpose import VitPoseTopDown
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.hg_rcnn import HgRcnn
+from mp3d_jax.models.keypoints.vitpose import VitPose
 from mp3d_jax.models.mubynet.network import MubyNet
 from mp3d_jax.weights.folder import ModelFolder
 from mp3d_jax.weights.registry import load_network
@@ -25,7 +27,8 @@ def load_keypoint_stage(model: ModelFolder, lifted: Skeleton, dtype: DTypeLike) 
             stage = TwoStage(network)
         case network:
             detector, config = load_network(model, "detector", dtype)
-            stage = TopDown(detector, config, network)
+            top_down = VitPoseTopDown if isinstance(network, VitPose) else TopDown
+            stage = top_down(detector, config, network)
     if len(set(stage.skeleton.joints) & set(lifted.joints)) < 3:
         raise Mp3dError(
             "This model's lifter knows fewer than three of the joints that it finds. "

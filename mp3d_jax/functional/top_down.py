@@ -18,6 +18,7 @@ from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.detection.detr import Detr
 from mp3d_jax.models.detection.nms import top_k
 from mp3d_jax.models.keypoints.crop_network import CropNetwork
+from mp3d_jax.models.keypoints.vitpose import VitPose
 from mp3d_jax.weights.parts import DetectorConfig
 
 _SEEN_PRESENCE = 0.15
@@ -37,7 +38,9 @@ class Crops(NamedTuple):
 
 
 class TopDown(nnx.Module):
-    def __init__(self, detector: Detr, config: DetectorConfig, keypoints: CropNetwork) -> None:
+    def __init__(
+        self, detector: Detr, config: DetectorConfig, keypoints: CropNetwork | VitPose
+    ) -> None:
         self.detector, self.config, self.keypoints = detector, config, keypoints
         self.skeleton = Skeleton(keypoints.config.joints)
 

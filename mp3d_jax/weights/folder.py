@@ -30,6 +30,13 @@ _PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "fast": {"detector": {"canvas_px": [448, 320]}, "keypoints": {"crop_size_px": [140, 238]}},
 }
 """The default's weights, with other settings of its parts."""
+_VITPOSE = {
+    "vitpose-plus-small": {"width": 384, "depth": 12, "heads": 12},
+    "vitpose-plus-base": {"width": 768, "depth": 12, "heads": 12},
+    "vitpose-plus-large": {"width": 1024, "depth": 24, "heads": 16},
+    "vitpose-plus-huge": {"width": 1280, "depth": 32, "heads": 16},
+}
+"""The default, with one of the hub's checkpoints in place of its crop network."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,12 +67,17 @@ def read_folder(name_or_folder: str | os.PathLike[str]) -> ModelFolder:
             for name, part in default.parts.items()
         }
         return ModelFolder(default.kind, parts)
+    name = "vitpose-plus-small" if name_or_folder == "vitpose" else name_or_folder
+    if isinstance(name, str) and name in _VITPOSE:
+        default = read_folder("default")
+        part = Part("vitpose", _VITPOSE[name], Trunk(f"usyd-community/{name}", ""))
+        return ModelFolder(default.kind, default.parts | {"keypoints": part})
     shipped = {path.name: path for path in SHIPPED.glob("*") if path.name != ANNY}
     folder = Path(shipped.get(name_or_folder, name_or_folder))  # type: ignore[arg-type]
     if not (folder / "model.json").is_file():
         raise Mp3dError(
             f"{name_or_folder} is not a model. Give a folder with a model.json, "
-            f"or one of: {', '.join(sorted([*shipped, *_PRESETS]))}."
+            f"or one of: {', '.join(sorted([*shipped, *_PRESETS, 'vitpose', *_VITPOSE]))}."
         )
     return _read(folder)
 

@@ -38,7 +38,7 @@ class Dinov2(nnx.Module):
         self.first_adapted = config.depth - config.adapted_blocks
         ranks = [config.rank * (i >= self.first_adapted) for i in range(config.depth)]
         self.blocks = nnx.List(
-            [_Block(width, config.heads, rank, dtype=dtype, rngs=rngs) for rank in ranks]
+            [Block(width, config.heads, rank, dtype=dtype, rngs=rngs) for rank in ranks]
         )
 
     def __call__(
@@ -75,7 +75,7 @@ def patches(
     return tiles.swapaxes(2, 3).reshape(batch, height // size, width // size, -1)
 
 
-class _Norm(nnx.Module):
+class Norm(nnx.Module):
     def __init__(self, width: int) -> None:
         self.scale = Pretrained(jnp.ones(width))
         self.bias = Pretrained(jnp.zeros(width))
@@ -84,17 +84,17 @@ class _Norm(nnx.Module):
         return standardise(x) * self.scale[...] + self.bias[...]
 
 
-class _Block(nnx.Module):
+class Block(nnx.Module):
     def __init__(
         self, width: int, heads: int, rank: int, *, dtype: DTypeLike, rngs: nnx.Rngs
     ) -> None:
         self.heads = heads
         self.dtype = dtype
-        self.attention_norm = _Norm(width)
+        self.attention_norm = Norm(width)
         self.qkv = LowRankDense(width, 3 * width, rank, dtype=dtype, rngs=rngs)
         self.mix = LowRankDense(width, width, rank, dtype=dtype, rngs=rngs)
         self.attention_scale = Pretrained(jnp.ones(width))
-        self.mlp_norm = _Norm(width)
+        self.mlp_norm = Norm(width)
         self.widen = LowRankDense(width, 4 * width, rank, dtype=dtype, rngs=rngs)
         self.narrow = LowRankDense(4 * width, width, rank, dtype=dtype, rngs=rngs)
         self.mlp_scale = Pretrained(jnp.ones(width))

@@ -62,11 +62,25 @@ def import_dinov2(trunk: Dinov2, tensors: Tensors) -> None:
     ours["class_token"] = ours["class_token"][0, 0] + positions[0]
     ours["positions"] = positions[1:].reshape(config.position_grid, config.position_grid, -1)
     ours["embed.kernel"] = ours["embed.kernel"].reshape(-1, config.width)
-    for i in range(config.depth):
+    join_attention(ours, config.depth)
+    fill(trunk, ours, what=_WHAT, only=Pretrained)
+
+
+def join_attention(ours: dict[str, np.ndarray], depth: int) -> None:
+    """Make one layer of each block's query, key and value."""
+    for i in range(depth):
         for leaf in ("kernel", "bias"):
             parts = [ours.pop(f"blocks.{i}.{part}.{leaf}") for part in "qkv"]
             ours[f"blocks.{i}.qkv.{leaf}"] = np.concatenate(parts, axis=-1)
-    fill(trunk, ours, what=_WHAT, only=Pretrained)
+
+
+def block_rows(theirs: str, ours: str, norms: dict[str, str]) -> list[Row]:
+    """For one block of any of transformers' ViTs, which differ in what they call the norms."""
+    rows = [Row(f"{theirs}.{a}.weight", f"{ours}.{b}.scale") for a, b in norms.items()]
+    rows += [Row(f"{theirs}.{a}.weight", f"{ours}.{b}.kernel", LINEAR) for a, b in _LINEARS.items()]
+    return rows + [
+        Row(f"{theirs}.{a}.bias", f"{ours}.{b}.bias") for a, b in (norms | _LINEARS).items()
+    ]
 
 
 def _rows(depth: int) -> list[Row]:
@@ -79,9 +93,5 @@ def _rows(depth: int) -> list[Row]:
     for i in range(depth):
         theirs, ours = f"encoder.layer.{i}", f"blocks.{i}"
         rows += [Row(f"{theirs}.{a}.lambda1", f"{ours}.{b}") for a, b in _SCALES.items()]
-        rows += [Row(f"{theirs}.{a}.weight", f"{ours}.{b}.scale") for a, b in _NORMS.items()]
-        for a, b in _LINEARS.items():
-            rows.append(Row(f"{theirs}.{a}.weight", f"{ours}.{b}.kernel", LINEAR))
-        for a, b in (_NORMS | _LINEARS).items():
-            rows.append(Row(f"{theirs}.{a}.bias", f"{ours}.{b}.bias"))
+        rows += block_rows(theirs, ours, _NORMS)
     return rows

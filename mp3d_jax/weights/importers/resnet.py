@@ -11,7 +11,7 @@ from mp3d_jax.weights.hub import pin, read_trunk
 from mp3d_jax.weights.importers.torch_file import read_state_dict
 from mp3d_jax.weights.tables import CONV, Row, Tensors, fill, rename
 
-_BATCH_NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "variance"}
+BATCH_NORM = {"weight": "scale", "bias": "bias", "running_mean": "mean", "running_var": "variance"}
 
 
 def import_imagenet(trunk: ResNet, config: ResNetConfig, source: str) -> None:
@@ -38,7 +38,7 @@ def resnet_rows(config: ResNetConfig, source: str = "", destination: str = "") -
     for conv, norm, ours in layers:
         rows.append(Row(f"{source}{conv}.weight", f"{destination}{ours}.kernel", CONV))
         rows += [
-            Row(f"{source}{norm}.{a}", f"{destination}{ours}.{b}") for a, b in _BATCH_NORM.items()
+            Row(f"{source}{norm}.{a}", f"{destination}{ours}.{b}") for a, b in BATCH_NORM.items()
         ]
     return rows
 
