@@ -18,7 +18,8 @@ def test_black_frames_in_batches_of_eight_show_nobody(trunks):
 def test_someone_seen_from_the_waist_up_keeps_their_distance(estimator, street):
     lens = 800.0, 800.0, 200.0, 200.0
     photos = street[:360, 260:660], street[:180, 260:660]
-    [whole], [half] = (frame.people for frame in estimator.predict(photos, intrinsics=lens).frames)
+    scene = estimator.predict(photos, intrinsics=lens, off_centre=True)
+    [whole], [half] = (frame.people for frame in scene.frames)
     legs = MP3D.indices("left_knee", "right_knee", "left_ankle", "right_ankle")
     assert whole.confidence[legs].all()
     assert not half.confidence[legs].any()
