@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import platform
 import sys
@@ -77,6 +78,11 @@ def keep_freed_memory() -> None:
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def collect_garbage_rarely() -> None:
+    """Tracing makes millions of small objects, and Python would search them again and again."""
+    gc.set_threshold(50_000, 10, 10)
 
 
 def _remove_damaged_programs(folder: Path) -> None:

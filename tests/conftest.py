@@ -6,11 +6,13 @@ from pathlib import Path
 import jax
 import jaxtyping
 import pytest
+from flax.core import FrozenDict
 from hypothesis import settings
 
 import mp3d_jax
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.inference import finder
+from mp3d_jax.runtime import collect_garbage_rarely
 from mp3d_jax.weights.hub import DETR_RESNET_50, DINOV2_SMALL, read_trunk
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -33,8 +35,9 @@ for name, value in {
         jax.config.update(name, value)
 # The 2D networks run often enough to be worth optimising.
 finder.compiled = functools.partial(
-    finder.compiled, compiler_options={"xla_backend_optimization_level": 2}
+    finder.compiled, compiler_options=FrozenDict(xla_backend_optimization_level=2)
 )
+collect_garbage_rarely()
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import tyro
 
 from mp3d_jax.cli.commands import Export, Import, Lift, Predict, Stream
 from mp3d_jax.cli.terminal import Terminal
-from mp3d_jax.runtime import enable_compilation_cache, keep_freed_memory
+from mp3d_jax.runtime import collect_garbage_rarely, enable_compilation_cache, keep_freed_memory
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -17,6 +17,7 @@ def main(arguments: list[str] | None = None) -> None:
         config=(tyro.conf.FlagCreatePairsOff,),
     )
     keep_freed_memory()
+    collect_garbage_rarely()
     enable_compilation_cache()
     if status := Terminal().run(command.run):
         sys.exit(status)

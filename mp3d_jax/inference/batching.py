@@ -1,6 +1,7 @@
 """Running programs of fixed shapes on ragged input, on every device."""
 
 import collections
+import functools
 import itertools
 import queue
 import threading
@@ -21,7 +22,7 @@ _worker = threading.local()
 
 
 def compiled(
-    module: nnx.Module, method: str | Callable[..., Any], **jit_options: Any
+    module: nnx.Module, method: str | Callable[..., Any], **jit_options: Hashable
 ) -> Callable[..., Any]:
     """A jitted method, or function of the module, that runs on the calling worker's device.
 
@@ -31,14 +32,7 @@ def compiled(
     weights, structure = jax.tree.flatten(state)
     function = getattr(type(module), method) if isinstance(method, str) else method
     copies: dict[Any, list[jax.Array]] = {None: weights}
-
-    def run(weights: list[jax.Array], *inputs: Any, **options: Any) -> Any:
-        return function(
-            nnx.merge(graph, jax.tree.unflatten(structure, weights)), *inputs, **options
-        )
-
-    run.__name__ = getattr(function, "__name__", run.__name__)  # As profiles will show it.
-    program = jax.jit(run, **jit_options)
+    program = _program(graph, structure, function, **jit_options)
 
     def call(*inputs: Any, **options: Any) -> Any:
         if (device := getattr(_worker, "device", None)) not in copies:
@@ -46,6 +40,18 @@ def compiled(
         return program(copies[device], *inputs, **options)
 
     return call
+
+
+@functools.lru_cache(64)
+def _program(graph: Any, structure: Any, function: Callable, **jit_options: Any) -> Callable:
+    """Models that differ only in their weights are traced and compiled once."""
+
+    def run(weights: list[jax.Array], *inputs: Any, **options: Any) -> Any:
+        module = nnx.merge(graph, jax.tree.unflatten(structure, weights))
+        return function(module, *inputs, **options)
+
+    run.__name__ = getattr(function, "__name__", run.__name__)  # As profiles will show it.
+    return jax.jit(run, **jit_options)
 
 
 def on_devices(work: Callable[[Item], Result], tasks: Iterable[Item]) -> Iterator[Result]:

@@ -119,12 +119,16 @@ class Finder:
 
 def program(stage: KeypointStage | LensStage, method: str) -> Callable[..., Any]:
     """A compiled method of a stage, which takes its batch of pixels as a list."""
+    return compiled(stage, _of_a_list(method))
 
+
+@functools.cache
+def _of_a_list(method: str) -> Callable[..., Any]:
     def run(stage: KeypointStage | LensStage, pixels: list[Array], *inputs: Any) -> Any:
         return getattr(stage, method)(jnp.stack(pixels), *inputs)
 
     run.__name__ = method
-    return compiled(stage, run)
+    return run
 
 
 def upload(pixels: Pixels) -> Image:

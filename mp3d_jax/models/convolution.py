@@ -10,9 +10,12 @@ from jaxtyping import Array, Float, Int
 
 from mp3d_jax.models.derivatives import with_pullback
 from mp3d_jax.models.layers import matmul, transposed
+from mp3d_jax.models.winograd import winograd
 
 # With fewer channels than this, copying out 3×3 patches costs more than their product saves.
 _PATCH_CHANNELS = 128
+# Below these, transforming the map and the kernel costs about what Winograd's method saves.
+_WINOGRAD_CHANNELS, _WINOGRAD_CELLS = 256, 3000
 
 
 class Conv(nnx.Module):
@@ -46,6 +49,9 @@ def convolve(
             return matmul(x[:, ::stride, ::stride], kernel[0, 0], dtype)
         # XLA convolves in float32 whatever it is given; only matrix products use bfloat16.
         if dtype == jnp.bfloat16 and groups == 1 and inputs >= _PATCH_CHANNELS:
+            large = inputs >= _WINOGRAD_CHANNELS and x.size >= _WINOGRAD_CELLS * inputs
+            if (size, stride) == (3, 1) and large:
+                return winograd(x, kernel)
             if stride == 1:
                 return _by_patches(x, kernel)
             patches = _bfloat16_patches(x.astype(dtype), size, stride)

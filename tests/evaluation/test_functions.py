@@ -75,7 +75,7 @@ def test_a_faulty_function_gets_a_message(suite, result, message):
 
 
 def test_our_model_gets_small_frames_with_their_camera_in_chunks(suite, estimator, monkeypatch):
-    def predict(images, intrinsics, min_score):
+    def predict(images, intrinsics, off_centre, min_score):
         assert intrinsics == pytest.approx((110, 110, 95.5, 53.5))
         numbers = [round(image.mean() / 20) for image in images]
         chunks.append(len(numbers))

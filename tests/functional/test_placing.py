@@ -60,7 +60,7 @@ def test_it_agrees_with_predict_and_with_finite_differences(estimator):
 
 
 def test_it_lowers_for_accelerators_and_appends_the_joints_that_the_lifter_lacks(estimator):
-    placer = Placer(estimator._lifting.placer.lifter, keypoints=("nose", "left_toe"))
+    placer = Placer(estimator._lifting.placer.lifter, added=("left_toe",))
     assert placer.skeleton.joints[21:] == ("head", "left_toe")
     program = jax.jit(lambda xy: place(placer, xy, 900.0, jnp.arange(3) < 2))
     exported = jax.export.export(program, platforms=["cuda", "tpu"])(np.hstack([XY, XY[:, :1]]))

@@ -83,7 +83,7 @@ def everything():
         "terms": [
             focal_prior(1000.0, 0.2),
             body_size([1.0, 0.8, 1.0], [0.02, 0.2, 0.06]),
-            common_floor(FEET),
+            common_floor(FEET, reach=20.0),
             smooth_motion(times),
             Term(gap, {"metres": 2.0, "sd": 0.3}),
         ],
@@ -142,7 +142,7 @@ def test_every_term_together_agrees_with_scipy(everything):
         return np.r_[
             ((image - a["joints_image"]) * a["weights"][..., None]).ravel(),
             priors * once,
-            (lowest - 0.08) / 0.05,
+            (lowest - 0.08) / np.hypot(0.05, (lowest - 0.08) / 20),
             motion[present[2:] & present[1:-1] & present[:-2]].ravel(),
             (np.linalg.norm(t[:, 0] - t[:, 1], axis=-1) - 2) / 0.3,
         ]

@@ -61,7 +61,7 @@ def test_the_best_checkpoint_outlives_the_others_and_is_exported(tmp_path, unbro
     assert record == {"examples seen": 16 * best, "validation": {"error": round(error, 4)}}
     with pytest.raises(SystemExit, match=f"no checkpoint 7. Give one of: {best} 8 9 latest best"):
         command.main([*flags, "--export", "7"])
-    with pytest.raises(Mp3dError, match="best one needs validation data"):
+    with pytest.raises(Mp3dError, match="best one needs held-out data"):
         export(toy.recipe, unbroken, "best")
 
 
