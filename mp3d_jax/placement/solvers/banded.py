@@ -2,8 +2,8 @@
 
 People form groups: one each, or one for all. A group's frames form blocks, so long that only
 neighbours meet. The matrix is then block tridiagonal, with a border for the group's sizes and the
-shared unknowns. A number of products that does not grow with the clip reads it off, and one sweep
-along the frames and back solves it.
+shared unknowns. A number of products that does not grow with the clip reads it off, and block
+cyclic reduction solves it, in a number of rounds that grows with the logarithm of its length.
 """
 
 import functools
@@ -13,12 +13,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from mp3d_jax.placement.solvers.blocks import solve_small
 
 _solve = functools.partial(solve_small, unroll=False)
 _times = functools.partial(jnp.matmul, precision="highest")
+_ROUNDS = 16
+"""A round eliminates one block in this many. Fewer rounds would leave more lanes idle."""
 
 
 class Unknowns(NamedTuple):
@@ -121,7 +123,7 @@ def solve(matrix: Matrix, target: Unknowns, layout: Layout) -> tuple[Unknowns, C
     m = layout.members
     # The target rides along as a last column of the border.
     border = jnp.concatenate([matrix.border, layout.pack(target.people)[..., None]], -1)
-    solved, variance = _sweep(matrix, border, layout)
+    solved, variance = _cyclic_reduction(matrix, border, layout)
     rest = -_times(matrix.border.mT, solved).sum(0)
 
     sizes = jnp.concatenate([matrix.sizes, layout.by_group(target.log_size)[..., None]], -1)
@@ -140,30 +142,65 @@ def solve(matrix: Matrix, target: Unknowns, layout: Layout) -> tuple[Unknowns, C
     return solution, Covariance(variance, -solved[..., :-1], covariance, inverse)
 
 
-def _sweep(matrix: Matrix, target: Array, layout: Layout) -> tuple[Array, Array]:
-    """The tridiagonal part's solution, and the diagonal of its inverse."""
+def _cyclic_reduction(matrix: Matrix, target: Array, layout: Layout) -> tuple[Array, Array]:
+    """The tridiagonal part's solution, and the diagonal of its inverse.
+
+    Eliminating a block ties its two neighbours, so what is left is tridiagonal again. This is
+    Gaussian elimination in another order, and as stable. The way back puts the blocks in again,
+    and finds their covariances by Takahashi's recurrence.
+    """
     if layout.stride == 1:
         solved, inverse = _solve_and_invert(matrix.diagonal, target)
         return solved, _diagonal(inverse)
     w = layout.width
 
-    def forward(fill: Array, block: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
-        own, upper, target = block
-        right = jnp.concatenate([upper, target - fill[..., w:]], -1)
-        solved, inverse = _solve_and_invert(own - fill[..., :w], right)
-        return _times(upper.mT, solved), (solved, inverse)
+    # A block's row of the table is its own part, its tie to the next remaining block, and its
+    # columns: of the matrix and the target at first, and of the inverse and the solution at last.
+    def parts(rows: Array) -> list[Array]:
+        return jnp.split(rows, [w, 2 * w], -1)
 
-    def back(later: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
-        solved, inverse = block
-        carried = _times(solved[..., :w], later)
-        inverse += _times(carried[..., :w], solved[..., :w].mT)
-        here = jnp.concatenate([inverse, solved[..., w:] - carried[..., w:]], -1)
-        return here, here
+    def eliminate(table: Array, blocks: Array) -> tuple[Array, tuple[Array, ...]]:
+        left, here = map(parts, table.at[blocks[:2]].get(mode="fill", fill_value=0))
+        columns = jnp.concatenate([left[1].mT, *here[1:]], -1)
+        solved, inverse = _solve_and_invert(here[0], columns)
+        to_left, to_right = map(parts, jnp.split(-_times(columns[..., : 2 * w].mT, solved), 2, -2))
+        left = [left[0] + to_left[0], to_left[1], left[2] + to_left[2]]
+        right = [to_right[1], jnp.zeros_like(inverse), to_right[2]]
+        table = table.at[blocks[0]].set(jnp.concatenate(left, -1), mode="drop")
+        table = table.at[blocks[2]].add(jnp.concatenate(right, -1), mode="drop")
+        return table, (blocks, solved, inverse)
 
-    zeros = jnp.zeros((layout.groups, w, w + target.shape[-1]), target.dtype)
-    _, factors = jax.lax.scan(forward, zeros, (matrix.diagonal, matrix.upper, target))
-    _, both = jax.lax.scan(back, zeros, factors, reverse=True)
-    return both[..., w:], _diagonal(both)
+    def restore(table: Array, factors: tuple[Array, ...]) -> tuple[Array, None]:
+        blocks, solved, inverse = factors
+        left, right = map(parts, table.at[blocks[::2]].get(mode="fill", fill_value=0))
+        follow = -solved[..., : 2 * w]
+        carried = _times(follow, jnp.block([left, [left[1].mT, right[0], right[2]]]))
+        with_left, with_right, change = parts(carried)
+        own = inverse + _times(carried[..., : 2 * w], follow.mT)
+        rows = [left[0], with_left.mT, left[2]], [own, with_right, solved[..., 2 * w :] + change]
+        changed = jnp.stack([jnp.concatenate(row, -1) for row in rows])
+        return table.at[blocks[:2]].set(changed, mode="drop"), None
+
+    table = jnp.concatenate([matrix.diagonal, matrix.upper, target], -1)
+    table, factors = jax.lax.scan(eliminate, table, elimination_order(layout.blocks))
+    covariance, _, solution = parts(jax.lax.scan(restore, table, factors, reverse=True)[0])
+    return solution, _diagonal(covariance)
+
+
+def elimination_order(blocks: int) -> Int[np.ndarray, "round 3 lane"]:
+    """Each round's blocks, between their left and right neighbours. `blocks` stands for none.
+
+    Every other block goes, then every other one of the rest, and so on. These levels are cut into
+    rounds of one size, so that a single loop body is compiled, with few lanes idle.
+    """
+    lanes, rounds = -(-blocks // _ROUNDS), []
+    for gap in 2 ** np.arange(blocks.bit_length()):
+        here = np.arange(gap - 1, blocks, 2 * gap)
+        level = np.stack([here - gap, here, here + gap])
+        level = np.pad(level, ((0, 0), (0, -len(here) % lanes)), constant_values=-1)
+        rounds += np.split(level, level.shape[1] // lanes, 1)
+    order = np.stack(rounds)
+    return np.where((order >= 0) & (order < blocks), order, blocks)
 
 
 def _solve_and_invert(matrix: Array, target: Array) -> tuple[Array, Array]:
