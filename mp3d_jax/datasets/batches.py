@@ -39,7 +39,10 @@ def split(
     photos: grain.MapDataset[Item], held_out: int | float, source: object
 ) -> tuple[grain.MapDataset[Item], Sequence[Item]]:
     """Those to train on, and the first few, which are held out: a count, or a share below 1."""
-    count = int(held_out if held_out >= 1 else min(held_out * len(photos), _MOST_OF_A_SHARE))
+    count = int(held_out)
+    if 0 < held_out < 1:
+        # One at least, or a small trial would have no validation and so no best checkpoint.
+        count = min(max(int(held_out * len(photos)), 1), len(photos) - 1, _MOST_OF_A_SHARE)
     if count >= len(photos):
         raise Mp3dError(f"{source} has only {len(photos)} photos. Hold out fewer than {count}.")
     return photos[count:], [photos[i] for i in range(count)]  # type: ignore[misc]

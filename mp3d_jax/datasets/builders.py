@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
@@ -59,6 +60,11 @@ def make_builder(reader: Reader, root: Path) -> "Mp3dExamples":
     return _maker(reader, root, features)()
 
 
+class _LocalInfo(tfds.core.DatasetInfo):
+    def initialize_from_bucket(self) -> None:
+        """TFDS would look for a new dataset in its own bucket, which a node may not reach."""
+
+
 class Mp3dExamples(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """The builder for any reader."""
 
@@ -70,7 +76,17 @@ class Mp3dExamples(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # 
 
     def _info(self) -> tfds.core.DatasetInfo:
         features = tfds.features.FeaturesDict(self._features)
-        return tfds.core.DatasetInfo(builder=self, features=features)
+        return _LocalInfo(builder=self, features=features)
+
+    # TFDS's own messages warn of a missing file, and then speak of a download.
+    def is_prepared(self) -> bool:
+        return self.data_path.exists() and super().is_prepared()
+
+    def _log_download_bytes(self) -> None:
+        print(f"Converting {self._reader} into {self.folder}, once.", file=sys.stderr)
+
+    def _log_download_done(self) -> None:
+        pass
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
         return {"train": self._generate_examples()}

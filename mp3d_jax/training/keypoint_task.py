@@ -195,7 +195,9 @@ class KeypointTask(Task[Any]):
         return {"joints": np.hstack([draw_joints(*person, bones) for person in people])}
 
     def export(self, model: Any) -> dict[str, Part]:
-        part = self._part(model, {"data": [repr(source.reader) for source in self.sources]})
+        data = [repr(source.reader) for source in self.sources]
+        start = {"started from": self.start_from} if self.start_from else {}
+        part = self._part(model, {"data": data} | start)
         if self.averaged_with:
             earlier = [(self._taken_from(name, model), share) for name, share in self.averaged_with]
             tensors = dict(part.tensors)

@@ -106,7 +106,10 @@ class _TrainsLifter:
 
     def _export_lifter(self, model: Networks) -> dict[str, Part]:
         data = [repr(source.reader) for source in self.sources]
-        return export_network(model.lifter, {"data": data, "started from": self.start_from})
+        # A lifter of another kind took none of that model's weights.
+        start = self.start_from and load_lifter(read_folder(self.start_from))
+        origin = self.start_from if type(start) is type(model.lifter) else "random weights"
+        return export_network(model.lifter, {"data": data, "started from": origin})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -197,6 +197,8 @@ def test_an_own_backbone_and_lifter_train_as_one_chain_and_load(data, start, tmp
     ):
         assert 1e-4 < np.abs(old.kernel[...] - new.kernel[...]).max() < 1e-2
     assert 0 < folder.parts["lifter"].training["validation"]["mpjpe_mm"] < 2000
+    origins = [folder.parts[name].training["started from"] for name in ("keypoints", "lifter")]
+    assert origins == [start, "random weights"]
 
 
 @pytest.mark.parametrize(

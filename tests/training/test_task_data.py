@@ -6,11 +6,14 @@ import io
 import threading
 from pathlib import Path
 
+import grain
 import jax
 import numpy as np
 import pytest
 from PIL import Image
+from tensorflow_datasets.core.utils import gcs_utils
 
+from mp3d_jax.datasets.batches import split
 from mp3d_jax.datasets.builders import open_motions
 from mp3d_jax.datasets.examples import Motion, Photo
 from mp3d_jax.errors import Mp3dError
@@ -70,6 +73,21 @@ def test_the_processes_rows_make_up_the_batch_of_one(tmp_path, monkeypatch, task
 
 def test_no_held_out_photos_give_no_validation(tmp_path):
     assert KEYPOINTS.validation(tmp_path) == []
+
+
+@pytest.mark.parametrize(("photos", "held_out"), [(1, 0), (6, 1), (25, 2), (20_000, 1000)])
+def test_a_tenth_holds_out_one_photo_at_least_and_leaves_one(photos, held_out):
+    training, validation = split(grain.MapDataset.range(photos), 0.1, "photos")
+    assert (len(training), len(validation)) == (photos - held_out, held_out)
+
+
+def test_preparing_neither_tries_nor_announces_a_download(tmp_path, monkeypatch, capsys, caplog):
+    monkeypatch.setattr(gcs_utils, "exists", lambda path: pytest.fail(f"It looked for {path}."))
+    assert len(open_motions(Clips(), tmp_path)) == 2
+    said = "".join(capsys.readouterr())
+    assert "Converting" in said
+    assert "ownload" not in said
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
 
 
 def test_a_dataset_is_prepared_once_while_others_wait(tmp_path):

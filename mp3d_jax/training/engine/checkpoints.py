@@ -29,7 +29,8 @@ class Checkpoints:
         self._best_file = folder / "best.json"
         self._best = json.loads(self._best_file.read_text()) if self._best_file.exists() else {}
         writing: dict[str, Any] = {"preservation_policy": self, "cleanup_tmp_directories": True}
-        options = {"read_only": True, "create": False} if read_only else writing
+        reading = {"read_only": True, "create": False, "save_interval_steps": 0}
+        options = reading if read_only else writing
         self._manager = ocp.CheckpointManager(
             folder, options=ocp.CheckpointManagerOptions(**options)
         )
