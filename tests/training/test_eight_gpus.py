@@ -16,6 +16,7 @@ import jax
 import numpy as np
 from flax import nnx
 
+from mp3d_jax.models.camera.from_pixels import LensFeatures
 from mp3d_jax.runtime import precision
 from mp3d_jax.training.command import load_recipe
 from mp3d_jax.training.engine.learner import Learner
@@ -29,17 +30,37 @@ STEPS = (
     "lifter_h36m_true",
     "body",
     "camera",
+    "lens",
+    "finetune_lifter",
     "mubynet",
     "finetune_3d",
     "hg_rcnn_end_to_end",
 )
 
 
+def lens_batch(config):
+    """Blank views in the shapes of the cached ones, since real ones take long to compile."""
+
+    def read(canvas, size_hw):
+        features = LensFeatures(config, dtype=np.float32, rngs=nnx.Rngs(0))
+        tokens, frames = features.tokens(canvas, size_hw)[0], features.frames(canvas, size_hw)
+        return tokens._asdict() | frames._asdict()
+
+    shapes = jax.eval_shape(read, np.zeros((8, 48, 64, 3), np.uint8), np.ones((8, 2), np.int32))
+    labels = {"truth": np.zeros((8, 3), "f4"), "kind": np.zeros(8, int), "scene": np.arange(8)}
+    return labels | {name: np.zeros(x.shape, x.dtype) for name, x in shapes.items()}
+
+
 def collectives(name, data):
-    recipe = shrunk.shrink(load_recipe(ROOT / "configs" / f"{name}.py"), data)
-    task = recipe.task.resolved(data)
+    recipe = load_recipe(ROOT / "configs" / f"{name}.py")
+    recipe = recipe if name == "lens" else shrunk.shrink(recipe, data)
+    task = recipe.task
+    if name == "finetune_lifter":
+        lifter = replace(task.lifter, joints=("nose",), root="nose", width=8, blocks=1)
+        task = replace(task, lifter=lifter, start_from=None)
+    task = task.resolved(data)
     recipe = replace(recipe, task=task, run=replace(recipe.run, batch_size=8))
-    batch = next(task.batches(data, recipe.run))
+    batch = lens_batch(task.network) if name == "lens" else next(task.batches(data, recipe.run))
     # The networks choose their kernels by this.
     with mock.patch.object(jax, "default_backend", lambda: "gpu"), precision("bfloat16"):
         shapes = nnx.eval_shape(lambda: task.build(nnx.Rngs(0)))
@@ -55,6 +76,12 @@ def collectives(name, data):
         "sums": " all-reduce(" in program,
         "gathers": re.findall(r"= (.*?) all-(?:gather|to-all)(?:-start)?\(", program),
     }
+
+
+def test_every_configs_task_is_among_the_steps():
+    tasks = {path.stem: load_recipe(path).task for path in (ROOT / "configs").glob("*.py")}
+    for name, task in tasks.items():
+        assert any(isinstance(tasks[step], type(task)) for step in STEPS), name
 
 
 def test_every_step_lowers_for_cuda_and_gathers_nothing(data):
