@@ -182,7 +182,7 @@ def _cyclic_reduction(matrix: Matrix, target: Array, layout: Layout) -> tuple[Ar
         return table.at[blocks[:2]].set(changed, mode="drop"), None
 
     table = jnp.concatenate([matrix.diagonal, matrix.upper, target], -1)
-    table, factors = jax.lax.scan(eliminate, table, elimination_order(layout.blocks))
+    table, factors = jax.lax.scan(eliminate, table, jnp.asarray(elimination_order(layout.blocks)))
     covariance, _, solution = parts(jax.lax.scan(restore, table, factors, reverse=True)[0])
     return solution, _diagonal(covariance)
 
