@@ -2,21 +2,17 @@
 
     python -m benchmarks.video DATA_FOLDER --mupots MultiPersonTestSet --frames FRAMES_FOLDER \\
         --two-views CLIPS_FOLDER --old CHECKOUT
-    python -m benchmarks.video --memory 10000 100000
 
 Each part runs if its folder is given. "Per frame" is the same model on each image alone. Both get
 the true intrinsics, since a lens that changed from frame to frame would be easy to beat.
 `--old` is a checkout of another version, whose speed and accuracy are measured in the same run.
 `--cache` detects in every frame and keeps the results, for quick trials of the later stages.
-`--memory` runs `mp3d predict` on so many frames, with a stand-in for the 2D networks.
 """
 
 import collections
 import dataclasses
 import itertools
 import json
-import multiprocessing
-import resource
 import subprocess
 import sys
 import tempfile
@@ -33,7 +29,6 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.transform import Rotation
 
 import mp3d_jax
-from mp3d_jax import cli
 from mp3d_jax.datasets.builders import open_motions
 from mp3d_jax.datasets.mocap import AsfAmc
 from mp3d_jax.datasets.mupots import SEQUENCES, MupotsSequence, read_sequence
@@ -41,11 +36,9 @@ from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import COCO, LIMBS, MP3D, MUPOTS, Skeleton
 from mp3d_jax.inference.estimator import Estimator
 from mp3d_jax.io.annotations.keypoints import KeypointImage
-from mp3d_jax.io.media.mp4 import write_mp4
 from mp3d_jax.io.media.photos import read_photo
 from mp3d_jax.runtime import keep_freed_memory
 from mp3d_jax.scene import Scene
-from tests.fixtures.people import in_camera, project
 
 SCORED = MP3D.indices(*MUPOTS.joints[:14])
 LIMB_JOINTS = MP3D.indices(*LIMBS.joints)
@@ -80,12 +73,8 @@ def main(
     cache: Path | None = None,
     model: str = "default",
     old: Path | None = None,
-    memory: tuple[int, ...] = (),
 ) -> None:
     keep_freed_memory()
-    for count in memory:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            print(f"{count} frames: a peak of {pool.apply(peak_mb, (count,)):.0f} MB")
     estimator = mp3d_jax.load(model)
     if cache:
         estimator.first_pass = Remembered(model, estimator.skeleton, cache)
@@ -134,24 +123,6 @@ def delay(estimator: Estimator) -> None:
             *np.quantile(delays_ms, [0.5, 1])
         )
     )
-
-
-def peak_mb(count: int) -> float:
-    """Of this process, after a clip in which one person sways."""
-    rng = np.random.default_rng(0)
-
-    def find(images: Iterable[np.ndarray], min_score: float) -> Iterator[People]:
-        for i, _ in enumerate(images):
-            xy = rng.normal(project(in_camera(np.sin(i / 50), 4), 60, 60, 31.5, 23.5), 0.05)[None]
-            box = np.hstack([xy.min(axis=1), xy.max(axis=1)])
-            yield People.unpadded(box, np.ones(1), xy.astype("f4"), np.ones((1, len(MP3D)), "f4"))
-
-    find.skeleton, Estimator.first_pass = MP3D, staticmethod(find)
-    with tempfile.TemporaryDirectory() as folder:
-        blank, clip = Image.new("RGB", (64, 48)), Path(folder, "clip.mp4")
-        write_mp4(clip, np.arange(count) / 30, itertools.repeat(blank, count))
-        cli.main(["predict", str(clip), "--no-pictures", "--out", folder])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 @dataclasses.dataclass
