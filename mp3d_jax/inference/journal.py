@@ -28,7 +28,7 @@ from mp3d_jax.inference.appearance import Memory
 from mp3d_jax.inference.origins import Origin
 from mp3d_jax.io.files import replacing, writing
 from mp3d_jax.io.media.reading import Done
-from mp3d_jax.tracking.cuts import Cuts
+from mp3d_jax.tracking.cuts import Cuts, Thumbnail
 from mp3d_jax.tracking.stillness import Background
 from mp3d_jax.tracking.zoom import Zoom
 
@@ -36,7 +36,7 @@ _LINES, _MEMORY = "found.jsonl", ".memory.json"
 _EVERY_S = 0.25
 _TYPES: dict[str, Any] = {
     f"{kind.__module__}.{kind.__name__}": kind
-    for kind in (Origin, People, Camera, scene.Camera, Memory, Cuts, Background, Zoom)
+    for kind in (Origin, People, Camera, scene.Camera, Memory, Cuts, Thumbnail, Background, Zoom)
 }
 """Nothing else is ever built from a file."""
 _DAMAGED = (OSError, ValueError, TypeError, KeyError, RecursionError)

@@ -1,7 +1,9 @@
 """What a person wears, as a few colours."""
 
+import functools
+
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Bool, Float, Int, UInt8
 
 from mp3d_jax.geometry.skeletons import Skeleton
 
@@ -39,30 +41,45 @@ def body_colours(
 
     Each is a lightness, two hues, and how surely the part was seen.
     """
-    colours = np.zeros((len(xy_px), PARTS, 4), np.float32)
+    (near, far), known = _lines(skeleton)
+    shape = len(xy_px), PARTS, known.shape[1] * len(_ALONG)
+    points = xy_px[:, near, None] * (1 - _ALONG) + xy_px[:, far, None] * _ALONG
+    points = np.clip(np.rint(np.nan_to_num(points)), 0, np.array(pixels.shape[1::-1]) - 1)
+    x, y = np.moveaxis(points.reshape(*shape, 2).astype(int), -1, 0)
+    shades = np.log(pixels[y, x] + _BLACK) @ _AXES
+    sure = np.sqrt(confidence[:, near] * confidence[:, far]) * known
+    weights = ((sure + 1e-6) * known).repeat(len(_ALONG), -1).astype(float)
+    medians = _median(np.moveaxis(shades, 2, 0), np.moveaxis(weights, 2, 0)[..., None])
+    sure = sure.sum(-1, keepdims=True) / np.maximum(known.sum(-1, keepdims=True), 1)
+    return (np.concatenate([medians, sure], -1) * known.any(-1, keepdims=True)).astype(np.float32)
+
+
+@functools.cache
+def _lines(
+    skeleton: Skeleton,
+) -> tuple[Int[np.ndarray, "2 part line"], Bool[np.ndarray, "part line"]]:
+    """The joints at the ends of each part's lines, padded, and which lines the skeleton has."""
+    ends = np.zeros((2, PARTS, max(map(len, _PARTS))), int)
     for part, lines in enumerate(_PARTS):
-        known = [skeleton.indices(*line) for line in lines if set(line) <= set(skeleton.joints)]
-        if not known or not len(xy_px):
-            continue
-        near, far = np.transpose(known)
-        points = xy_px[:, near, None] * (1 - _ALONG) + xy_px[:, far, None] * _ALONG
-        points = np.clip(np.rint(np.nan_to_num(points)), 0, np.array(pixels.shape[1::-1]) - 1)
-        x, y = points.reshape(len(xy_px), -1, 2).astype(int).transpose(2, 0, 1)
-        samples = np.log(pixels[y, x] + _BLACK) @ _AXES
-        sure = np.sqrt(confidence[:, near] * confidence[:, far])
-        weights = np.broadcast_to(sure.repeat(len(_ALONG), 1)[..., None] + 1e-6, samples.shape)
-        colours[:, part, :3] = np.quantile(samples, 0.5, 1, weights=weights, method="inverted_cdf")
-        colours[:, part, 3] = sure.mean(axis=1)
-    return colours
+        for i, line in enumerate(lines):
+            if set(line) <= set(skeleton.joints):
+                ends[:, part, i] = skeleton.indices(*line)
+    return ends, ends[0] != ends[1]
+
+
+def _median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Along the first axis. NumPy's weighted quantile loops over the others in Python."""
+    columns = values.reshape(len(values), -1)
+    order, each = np.argsort(columns, axis=0), np.arange(columns.shape[1])
+    sums = np.broadcast_to(weights, values.shape).reshape(columns.shape)[order, each].cumsum(axis=0)
+    middle = order[np.argmax(sums >= sums[-1] / 2, axis=0), each]
+    return columns[middle, each].reshape(values.shape[1:])
 
 
 def typical_colours(colours: Float[np.ndarray, "frame part 4"]) -> Float[np.ndarray, "part 4"]:
     """One person's, over several frames. A median, since others pass in front."""
     shades, sure = colours[..., :3], colours[..., 3:]
-    order = np.argsort(shades, axis=0)
-    weights = np.take_along_axis(np.broadcast_to(sure, shades.shape), order, 0).cumsum(axis=0)
-    middle = np.take_along_axis(order, np.argmax(weights >= weights[-1] / 2, axis=0)[None], 0)
-    return np.hstack([np.take_along_axis(shades, middle, 0)[0], np.minimum(sure.sum(axis=0), 1)])
+    return np.hstack([_median(shades, sure), np.minimum(sure.sum(axis=0), 1)])
 
 
 def colour_cost(

@@ -17,6 +17,7 @@ VERSION = 1
 _ROUNDING_PX = 0.005
 _LARGEST = 2**53
 _NO_POINT = [None] * 3
+_compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def write_scene(scene: Scene, path: str | os.PathLike[str]) -> None:
@@ -39,7 +40,7 @@ def write_scene(scene: Scene, path: str | os.PathLike[str]) -> None:
 
 def frame_line(frame: Frame) -> str:
     """A frame's JSON as in `poses.json`, on one line and with no line end."""
-    return json.dumps(json.loads(_frame_text(frame)), separators=(",", ":"))
+    return _compact(json.loads(_frame_text(frame)))
 
 
 def read_scene(path: str | os.PathLike[str]) -> Scene:
@@ -125,14 +126,13 @@ def _metre_decimals(person: Person, camera: Camera) -> int:
 def _rounded(values: Any, decimals: int) -> Any:
     """Plain numbers, with null for what JSON cannot hold."""
     array = np.array(values, dtype=float).round(decimals)
-    return np.where(np.isfinite(array), array, np.array(None)).tolist()
+    finite = np.isfinite(array)
+    return (array if finite.all() else np.where(finite, array, np.array(None))).tolist()
 
 
 def _members(fields: dict[str, Any], gap: str) -> str:
     # ASCII escapes carry any file name, even bytes that are not text, to any reader.
-    return f",{gap}".join(
-        f'"{name}": {json.dumps(value, separators=(",", ":"))}' for name, value in fields.items()
-    )
+    return f",{gap}".join(f'"{name}": {_compact(value)}' for name, value in fields.items())
 
 
 def _frame(fields: dict[str, Any], joints: int) -> Frame:
