@@ -137,7 +137,8 @@ class Frame:
 @dataclasses.dataclass(frozen=True, eq=False)
 class Scene:
     joints: tuple[str, ...]
-    frames: tuple[Frame, ...]
+    frames: Sequence[Frame]
+    """A tuple. Those of a long run lie in a temporary file, and are read as they are used."""
     partial: bool = dataclasses.field(default=False, kw_only=True)
     """The run was stopped before the end of its inputs."""
 

@@ -1,6 +1,8 @@
 """What each command of `mp3d` does."""
 
 import dataclasses
+import functools
+import os
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -18,8 +20,9 @@ from mp3d_jax.io.media.reading import count_pictures
 from mp3d_jax.io.media.span import Span
 from mp3d_jax.io.results import folder as results
 from mp3d_jax.io.results.manifest import recording
+from mp3d_jax.io.results.pictures import Drawn, save_pictures
 from mp3d_jax.io.results.poses_json import frame_line, read_scene, write_scene
-from mp3d_jax.io.results.shots import shots_of
+from mp3d_jax.io.results.shots import shots_of, sources_of
 from mp3d_jax.scene import Scene
 
 _NO_SIZE = (-1, -1)
@@ -70,8 +73,9 @@ class Predict(Options):
             progress=progress,
             stop=terminal.is_interrupted,
             journal=(journal := Path(self.out, _JOURNAL)),
+            placing=functools.partial(terminal.bar, "Placing"),
         )
-        _save(scene, self, files, terminal)
+        _save(scene, self, files, terminal, journal)
         if scene.frames:  # A mistyped input must not cost an earlier run's work.
             remove_journal(journal)
 
@@ -167,15 +171,23 @@ class Import:
         terminal.say(f"Wrote {out}. Use it with: mp3d predict PHOTO --out DIR --model {out}")
 
 
-def _save(scene: Scene, options: Options, inputs: list[str], terminal: Terminal) -> None:
+def _save(
+    scene: Scene,
+    options: Options,
+    inputs: list[str],
+    terminal: Terminal,
+    journal: Path | None = None,
+) -> None:
     # When every input failed, an earlier poses.json is worth more than an empty one.
     if terminal.failed and not scene.frames:
         return
     with recording(options.out):
-        _save_all(scene, options, inputs, terminal)
+        _save_all(scene, options, inputs, terminal, journal)
 
 
-def _save_all(scene: Scene, options: Options, inputs: list[str], terminal: Terminal) -> None:
+def _save_all(
+    scene: Scene, options: Options, inputs: list[str], terminal: Terminal, journal: Path | None
+) -> None:
     terminal.hold_interrupts()
     path = Path(options.out, results.POSES)
     if (interrupted := terminal.is_interrupted()) and path.exists():
@@ -183,9 +195,12 @@ def _save_all(scene: Scene, options: Options, inputs: list[str], terminal: Termi
     _write_or_rescue(scene, path)
     people = sum(len(frame.people) for frame in scene.frames)
     terminal.say(f"Wrote {path} (images: {len(scene.frames)}, people: {people})")
+    drawn = None
+    if journal and journal.is_dir() and os.access(journal, os.W_OK) and not options.no_pictures:
+        drawn = Drawn(journal, path, sources_of(scene.frames))
     if not interrupted:
         with terminal.reporting():
-            results.clear_folder(scene, options.out, inputs)
+            results.clear_folder(scene, options.out, [*inputs, *(drawn.paths if drawn else ())])
     terminal.release_interrupts()
 
     # Each can be made again from poses.json, so one that fails does not hold up the others.
@@ -195,7 +210,7 @@ def _save_all(scene: Scene, options: Options, inputs: list[str], terminal: Termi
         with terminal.reporting():
             _export(scene, options.out, formats, options.person, inputs, terminal)
     if not options.no_pictures:
-        results.save_pictures(scene, options.out, terminal.bar("Drawing", len(scene.frames)))
+        save_pictures(scene, options.out, terminal.bar("Drawing", len(scene.frames)), drawn)
 
 
 def _write_or_rescue(scene: Scene, path: Path) -> None:

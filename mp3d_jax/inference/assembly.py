@@ -2,24 +2,37 @@
 
 import dataclasses
 import itertools
+import operator
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
 from mp3d_jax.geometry import cameras
 from mp3d_jax.geometry.people import People
-from mp3d_jax.inference.clips import identities, unzoomed, with_whole_zooms, zoomed
+from mp3d_jax.inference.clips import identities, unzoomed, whole_zooms, zoomed
 from mp3d_jax.inference.lens import Lens
 from mp3d_jax.inference.lifting import Lifting
+from mp3d_jax.inference.long_shots import placed_in_windows
 from mp3d_jax.inference.origins import Origin
 from mp3d_jax.inference.settings import Settings
 from mp3d_jax.inference.shots import PlacedShot, Shot, with_evidence
 from mp3d_jax.inference.smoothing import smoothed, unswapped
+from mp3d_jax.inference.windows import windows_of
+from mp3d_jax.io.stored import MOST_IN_MEMORY, mapped, runs, stored
 from mp3d_jax.scene import Camera, Frame, Person, Scene
 from mp3d_jax.tracking.filters import FEWEST_FRAMES
 from mp3d_jax.tracking.stillness import stood_still
+
+
+class _Clip(NamedTuple):
+    """A shot that is ready to be placed."""
+
+    origins: Sequence[Origin]
+    shot: Shot
+    clock: Float[np.ndarray, " frame"]
 
 
 def assemble(
@@ -27,42 +40,79 @@ def assemble(
     lens: Lens,
     settings: Settings,
     lifting: Lifting,
+    progress: Callable[[], None] | None = None,
 ) -> Scene:
-    origins: list[Sequence[Origin]] = []
-    clocks, shots, first_id = [], [], 0
-    for _, members in itertools.groupby(images, lambda image: (image[0].shot, image[0].cuts)):
-        own: Sequence[Origin]
-        frames: Sequence[People]
-        own, frames = zip(*members, strict=True)
-        clock = settings.clock([origin.index for origin in own], [origin.time for origin in own])
-        if settings.capture_fps is None:
-            clock = clock / own[0].slow_motion
-        first_id = first_id if own[0].cuts else 0  # No id is shared between the shots of a video.
-        if any(origin.zoom != 1 for origin in own):
-            start = _camera(own, lens)
-            pairs = zip(with_whole_zooms(own), frames, strict=True)
-            own, frames = zip(*(unzoomed(*pair, start) for pair in pairs), strict=True)
-        ids, frames = identities(own, frames, clock, first_id)
-        everyone = set(np.concatenate(ids).tolist())
-        first_id = max(everyone, default=first_id - 1) + 1
-        still = stood_still([origin.stayed for origin in own])
-        origins.append(_timed(own, clock, settings.capture_fps))
-        clocks.append(clock)
-        shot = Shot(_camera(own, lens), frames, ids, settings.heights_m(everyone), still)
-        shot = dataclasses.replace(shot, saved=own[0].saved)
-        shots.append(with_evidence(shot, list(map(_evidence, own, frames))))
+    def frames() -> Iterator[Frame]:
+        batch: list[_Clip] = []
+        count = 0
+        for clip in _clips(images, lens, settings):
+            # A term may have parameters for each frame, and tie any frames together.
+            long = not settings.terms and len(windows := windows_of(clip.clock)) > 1
+            if long or count > MOST_IN_MEMORY:
+                yield from _at_once(batch, settings, lifting)
+                batch, count = [], 0
+            if not long:
+                batch.append(clip)
+                count += len(clip.clock)
+                continue
+            for own, placed in placed_in_windows(clip.shot, clip.clock, windows, settings, lifting):
+                shot, filtered = (
+                    clip.shot.part(range(own.start, own.stop)),
+                    settings.smooth != "off",
+                )
+                yield from _frames(clip.origins[own], shot, placed, filtered, lifting)
+        yield from _at_once(batch, settings, lifting)
 
-    smooth, mended = settings.smooth != "off", shots
-    if smooth:
-        mended = [unswapped(*pair, lifting.sighted) for pair in zip(shots, clocks, strict=True)]
-    results: list[Frame] = []
-    for own, shot, clock, placed in zip(
-        origins, shots, clocks, lifting(mended, settings), strict=True
-    ):
-        if filtered := smooth and len(own) >= FEWEST_FRAMES:
+    def counted(frame: Frame) -> Frame:
+        if progress:
+            progress()
+        return frame
+
+    return Scene(lifting.skeleton.joints, stored(map(counted, frames())))
+
+
+def _clips(
+    images: Sequence[tuple[Origin, People]], lens: Lens, settings: Settings
+) -> Iterator[_Clip]:
+    first_id = 0
+    for own in runs(images, lambda a, b: (a[0].shot, a[0].cuts) == (b[0].shot, b[0].cuts)):
+        # No id is shared between the shots of a video.
+        clip, first_id = _clip(own, lens, settings, first_id if own[0][0].cuts else 0)
+        yield clip
+
+
+def _clip(
+    images: Sequence[tuple[Origin, People]], lens: Lens, settings: Settings, first_id: int
+) -> tuple[_Clip, int]:
+    """Also the next id that is free."""
+    origins = stored(origin for origin, _ in images)
+    clock = settings.clock([o.index for o in origins], [o.time for o in origins])
+    if settings.capture_fps is None:
+        clock = clock / origins[0].slow_motion
+    if any(origin.zoom != 1 for origin in origins):
+        start = _camera(origins, lens)
+        images = stored(
+            unzoomed(dataclasses.replace(origin, zoom=zoom), people, start)
+            for (origin, people), zoom in zip(images, whole_zooms(origins), strict=True)
+        )
+        origins = stored(origin for origin, _ in images)
+    ids, frames = identities(origins, mapped(operator.itemgetter(1), images), clock, first_id)
+    everyone = {person for own in ids for person in own.tolist()}
+    still = stood_still([origin.stayed for origin in origins])
+    shot = Shot(_camera(origins, lens), frames, ids, settings.heights_m(everyone), still)
+    shot = dataclasses.replace(shot, saved=origins[0].saved)
+    shot = with_evidence(shot, list(map(_evidence, origins, frames)))
+    clip = _Clip(_timed(origins, clock, settings.capture_fps), shot, clock)
+    return clip, max(everyone, default=first_id - 1) + 1
+
+
+def _at_once(clips: Sequence[_Clip], settings: Settings, lifting: Lifting) -> Iterator[Frame]:
+    smooth = settings.smooth != "off"
+    mended = [unswapped(c.shot, c.clock, lifting.sighted) if smooth else c.shot for c in clips]
+    for (origins, shot, clock), placed in zip(clips, lifting(mended, settings), strict=True):
+        if filtered := smooth and len(origins) >= FEWEST_FRAMES:
             placed = smoothed(placed, shot, clock, lifting.placer.lifted, settings.hz)
-        results += map(zoomed, _frames(own, shot, placed, filtered, lifting), (o.zoom for o in own))
-    return Scene(lifting.skeleton.joints, tuple(results))
+        yield from _frames(origins, shot, placed, filtered, lifting)
 
 
 def _camera(origins: Sequence[Origin], lens: Lens) -> Camera:
@@ -88,9 +138,9 @@ def _timed(
         return origins
     first, last = origins[0].time, origins[-1].time
     if first is None or last is None:
-        return [dataclasses.replace(origin, time=origin.index / capture_fps) for origin in origins]
+        return mapped(lambda o: dataclasses.replace(o, time=o.index / capture_fps), origins)
     factor = float((last - first) / clock[-1]) if last > first else 1.0
-    return [dataclasses.replace(origin, slow_motion=factor) for origin in origins]
+    return mapped(lambda origin: dataclasses.replace(origin, slow_motion=factor), origins)
 
 
 def _frames(
@@ -131,7 +181,7 @@ def _frames(
 
     rows = itertools.count()
     for i, origin in enumerate(origins):
-        yield Frame(
+        frame = Frame(
             origin.source,
             origin.index,
             origin.time,
@@ -145,3 +195,4 @@ def _frames(
             slow_motion=origin.slow_motion,
             image_id=origin.image_id,
         )
+        yield zoomed(frame, origin.zoom)

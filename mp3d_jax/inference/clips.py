@@ -1,13 +1,15 @@
 """What a shot needs before it is placed: everyone's id, and one lens in place of a zoom."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from mp3d_jax.geometry.people import People
 from mp3d_jax.inference.origins import Origin
+from mp3d_jax.inference.windows import windows_of
+from mp3d_jax.io.stored import mapped, stored
 from mp3d_jax.scene import Camera, Frame
 from mp3d_jax.tracking import assign_ids
 from mp3d_jax.tracking.colours import PARTS
@@ -29,6 +31,40 @@ def identities(
         return kept, frames
     if len(origins) == 1:
         return [first + np.arange(len(frames[0]))], frames
+    ids = stored(_stitched(origins, frames, clock, first))
+    kept_frames = mapped(lambda frame, own: frame.take(own >= 0), frames, ids)
+    return mapped(lambda own: own[own >= 0], ids), kept_frames
+
+
+def _stitched(
+    origins: Sequence[Origin],
+    frames: Sequence[People],
+    clock: Float[np.ndarray, " frame"],
+    next_id: int,
+) -> Iterator[Int[np.ndarray, " _person"]]:
+    """Each window is tracked afresh, and takes its ids from the frames before its own."""
+    earlier: list[np.ndarray] = []
+    for seen, own in windows_of(clock):
+        found = _tracked(tuple(origins[seen]), tuple(frames[seen]), clock[seen])
+        lead_in, found = found[: own.start - seen.start], found[own.start - seen.start :]
+        found = found[: own.stop - own.start]
+        people = set(np.concatenate(found).tolist()) - {-1}
+        names: dict[int, int] = {}
+        # Where the windows disagree, the latest frame counts.
+        for ours, theirs in zip(lead_in[::-1], earlier[::-1], strict=False):
+            for person, name in zip(ours.tolist(), theirs.tolist(), strict=True):
+                if person in people and name >= 0 and name not in names.values():
+                    names.setdefault(person, name)
+        for person in sorted(people - names.keys()):
+            names[person], next_id = next_id, next_id + 1
+        earlier = [np.array([names.get(i, -1) for i in ids.tolist()], int) for ids in found]
+        yield from earlier
+
+
+def _tracked(
+    origins: Sequence[Origin], frames: Sequence[People], clock: Float[np.ndarray, " frame"]
+) -> list[Int[np.ndarray, " _person"]]:
+    """Numbers in order of appearance, and −1 for the people of mistaken tracks."""
     ids = assign_ids(
         [frame.box for frame in frames],
         [frame.joints_image for frame in frames],
@@ -41,7 +77,7 @@ def identities(
     )
     step_s = np.median(np.diff(clock))
     if not origins[0].followed or step_s * (FEWEST_FRAMES - 1) >= _BRIEF_S:
-        return [first + own for own in ids], frames
+        return ids
     # Someone real can be followed for a few frames, unless the shot's start or end cuts them short.
     everyone = np.concatenate(ids)
     counts = np.bincount(everyone)
@@ -49,20 +85,19 @@ def identities(
     lasting = (counts >= FEWEST_FRAMES) & (sure | (counts * step_s > _BRIEF_S))
     for end in ids[0], ids[-1]:
         lasting[end] |= sure[end] | (counts[end] == len(ids))
-    renumbered = first + np.cumsum(lasting) - 1
-    frames = [frame.take(lasting[own]) for frame, own in zip(frames, ids, strict=True)]
-    return [renumbered[own[lasting[own]]] for own in ids], frames
+    return [np.where(lasting[own], own, -1) for own in ids]
 
 
-def with_whole_zooms(origins: Sequence[Origin]) -> list[Origin]:
+def whole_zooms(origins: Sequence[Origin]) -> list[float]:
     """The growth that led up to a zoom belongs to it."""
-    zooms, led_up = [origin.zoom for origin in origins], False
+    found, creeps = np.fromiter(((o.zoom, o.creep) for o in origins), (float, 2)).T
+    zooms, led_up = found.tolist(), False
     for i in range(len(origins) - 1, 0, -1):
-        if origins[i].creep == 1:
-            led_up = origins[i].zoom != origins[i - 1].zoom
+        if creeps[i] == 1:
+            led_up = found[i] != found[i - 1]
         elif led_up:
-            zooms[i] *= origins[i].creep
-    return [dataclasses.replace(o, zoom=zoom) for o, zoom in zip(origins, zooms, strict=True)]
+            zooms[i] *= float(creeps[i])
+    return zooms
 
 
 def unzoomed(origin: Origin, people: People, lens: Camera) -> tuple[Origin, People]:

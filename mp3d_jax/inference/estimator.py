@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import heapq
 import itertools
 import math
 import numbers
@@ -20,7 +21,6 @@ from mp3d_jax.inference.footage import Footage
 from mp3d_jax.inference.inputs import (
     OnError,
     OwnBoxes,
-    Seen,
     check_crowd,
     from_keypoints,
     from_scene,
@@ -30,7 +30,7 @@ from mp3d_jax.inference.inputs import (
     turned,
     usable_images,
 )
-from mp3d_jax.inference.journal import Journal, stamp
+from mp3d_jax.inference.journal import Journal
 from mp3d_jax.inference.lens import Lens
 from mp3d_jax.inference.lifting import Lifting
 from mp3d_jax.inference.origins import Origin
@@ -47,10 +47,11 @@ from mp3d_jax.io.annotations.calibration import read_calibration
 from mp3d_jax.io.annotations.keypoint_files import read_keypoint_input
 from mp3d_jax.io.annotations.keypoints import KeypointImage
 from mp3d_jax.io.fields import about
-from mp3d_jax.io.files import as_path
+from mp3d_jax.io.files import as_path, stamp
 from mp3d_jax.io.media.span import Span
 from mp3d_jax.io.media.spool import Spool
 from mp3d_jax.io.results.shots import shots_of
+from mp3d_jax.io.stored import mapped, stored
 from mp3d_jax.placement.term import Terms
 from mp3d_jax.runtime import compute_dtype, enable_compilation_cache
 from mp3d_jax.scene import Frame, Scene
@@ -60,6 +61,7 @@ from mp3d_jax.weights.hg_rcnn import KIND as HG_RCNN
 from mp3d_jax.weights.mubynet import KIND as MUBYNET
 
 PathLike = str | os.PathLike[str]
+Bar = Callable[[int], Callable[[], None]]
 
 
 def load(model: PathLike = "default", *, batch_size: int | None = None) -> "Estimator":
@@ -113,6 +115,7 @@ class Estimator:
         progress: Callable[[], None] | None = None,
         stop: Callable[[], bool] | None = None,
         journal: PathLike | None = None,
+        placing: Bar | None = None,
     ) -> Scene:
         """Find everyone, in 3D.
 
@@ -148,11 +151,14 @@ class Estimator:
                 scene that is `partial`.
             journal: A folder that keeps what is found in files as the run goes. The same call then
                 goes on where it stopped. Delete the folder once the result is saved.
+            placing: Is told the number of images once all are found. The function that it
+                returns is then called after each is placed.
         """
         lens = _lens(intrinsics, fov, calibration, camera, off_centre, rotate)
         settings = Settings(smooth, capture_fps, height, terms, camera_height, tilt)
         _check_score(min_score)
-        for name, call in {"on_error": on_error, "progress": progress, "stop": stop}.items():
+        calls = {"on_error": on_error, "progress": progress, "stop": stop, "placing": placing}
+        for name, call in calls.items():
             if call is not None and not callable(call):
                 raise Mp3dError(f"{name} is {call!r}; give a function.")
         finish, report, spool = self._finisher(mesh), on_error or raise_error, Spool()
@@ -172,25 +178,32 @@ class Estimator:
         read = read_images(inputs, sequence, span, report, spool, lens.rotate, log.done)
         usable = usable_images(itertools.takewhile(going, read), lens, own, report)
         # A mistyped path should be reported at once, not after a download.
-        first, seen, tick = list(itertools.islice(usable, 1)), [], progress or (lambda: None)
-        for _ in log.resumed:
-            tick()
-        if first:
-            usable, fps = itertools.chain(first, usable), capture_fps or ASSUMED_FPS
-            found = self._footage()(usable, min_score, own, sequence, fps, log.memories)
+        first, tick = list(itertools.islice(usable, 1)), progress or (lambda: None)
+
+        def new() -> Iterator[tuple[Origin, People]]:
+            rest, fps = itertools.chain(first, usable), capture_fps or ASSUMED_FPS
+            found = self._footage()(rest, min_score, own, sequence, fps, log.memories)
             # The last frames before a stop lack what later ones would have added to them.
             for image in log.kept((o, p, None if stopped else memory) for o, p, memory in found):
-                seen.append(image)
                 tick()
-        seen = sorted(log.resumed + seen, key=lambda image: (image[0].shot, image[0].index))
-        if spooled := list(spool.images()):
-            by_index = ((dataclasses.replace(o, pixels=spooled[o.index]), p) for o, p in seen)
-            seen = list(by_index)
+                yield image
+
+        for _ in range(resumed := log.counts.total()):
+            tick()
+        seen = stored(
+            heapq.merge(
+                log.resumed(), new() if first else (), key=lambda x: (x[0].shot, x[0].index)
+            )
+        )
+        if (spooled := spool.images()) is not None:
+            seen = mapped(
+                lambda x: (dataclasses.replace(x[0], pixels=spooled[x[0].index]), x[1]), seen
+            )
         warn_of_crowds(seen)
         warn_of_frames(seen)
-        if own and not (stopped or log.resumed) and (error := own.file.unused()):
+        if own and not (stopped or resumed) and (error := own.file.unused()):
             report(error)
-        scene = finish(self._assemble(seen, lens, settings, report))
+        scene = finish(self._assemble(seen, lens, settings, report, placing))
         return dataclasses.replace(scene, partial=stopped)
 
     def stream(
@@ -325,8 +338,15 @@ class Estimator:
             raise Mp3dError("This model finds its own people. Use your boxes with the default one.")
         return OwnBoxes(read_boxes(path, images=images), min_score)
 
-    def _assemble(self, seen: Seen, lens: Lens, settings: Settings, report: OnError) -> Scene:
-        scene = assemble(seen, lens, settings, self._lifting)
+    def _assemble(
+        self,
+        seen: Sequence[tuple[Origin, People]],
+        lens: Lens,
+        settings: Settings,
+        report: OnError,
+        bar: Bar | None = None,
+    ) -> Scene:
+        scene = assemble(seen, lens, settings, self._lifting, bar(len(seen)) if bar else None)
         warn_of_lenses(scene.frames)
         warn_of_zooms(scene.frames)
         ids = {person.id for frame in scene.frames for person in frame.people}

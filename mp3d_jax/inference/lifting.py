@@ -20,7 +20,7 @@ from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.inference.batching import bucket, chunks_alike, compiled, on_devices, padded
 from mp3d_jax.inference.settings import Settings
-from mp3d_jax.inference.shots import PlacedShot, Shot
+from mp3d_jax.inference.shots import PlacedShot, Shot, triple
 from mp3d_jax.placement.standing import Groups
 from mp3d_jax.placement.term import as_terms
 from mp3d_jax.scene import Floor
@@ -64,7 +64,7 @@ class Lifting:
 
         placed, terms = [], as_terms(settings.terms)
         for i, shot in enumerate(shots):
-            one_floor = i in found or shot.still or settings.tilt is not None
+            one_floor = shot.has_one_floor(settings.tilt)
             posed, own = found.pop(i) if i in found else self._clip(shot, mount, one_floor)
             if terms and any(map(len, shot.frames)):
                 rows = _layout(shot, len(posed.variance))
@@ -229,7 +229,7 @@ def _placed(shot: Shot, posed: Posed, found: Sized, one_floor: bool) -> PlacedSh
     normal, height_m, seen, _ = found.floors
     if one_floor or not count:
         up, up_sd = lens.up[0], lens.up_sd[0]
-        floors = [Floor(_triple(normal[0]), float(height_m[0])) if seen[0] else None] * frames
+        floors = [Floor(triple(normal[0]), float(height_m[0])) if seen[0] else None] * frames
     else:
         peopled = np.flatnonzero([len(frame) for frame in shot.frames])
         up, up_sd = unit(lens.up[: len(peopled)].mean(0)), lens.up_sd[: len(peopled)].mean()
@@ -237,18 +237,13 @@ def _placed(shot: Shot, posed: Posed, found: Sized, one_floor: bool) -> PlacedSh
         sums[peopled] = (np.c_[normal, height_m, seen] * seen[:, None])[: len(peopled)]
         blurred = gaussian_filter1d(sums, _FLOOR_BLUR_FRAMES, axis=0, mode="constant")
         floors = [
-            Floor(_triple(unit(row[:3])), float(row[3] / row[4])) if there else None
+            Floor(triple(unit(row[:3])), float(row[3] / row[4])) if there else None
             for row, there in zip(blurred, sums[:, 4], strict=True)
         ]
-    camera = dataclasses.replace(camera, up=_triple(up), up_sd=float(up_sd), **changes)
+    camera = dataclasses.replace(camera, up=triple(up), up_sd=float(up_sd), **changes)
     cameras = [camera] * frames
     if shot.ups is not None and not one_floor:
         ups = unit(shot.ups + up - shot.camera.up)
-        cameras = [dataclasses.replace(camera, up=_triple(own)) for own in ups]
+        cameras = [dataclasses.replace(camera, up=triple(own)) for own in ups]
     people = posed.confidence[:count], depth_sd_m, found.height_m[:count], found.measured[:count]
     return PlacedShot(joints_m, *people, cameras, floors)
-
-
-def _triple(vector: np.ndarray) -> tuple[float, float, float]:
-    x, y, z = vector.tolist()
-    return x, y, z

@@ -1,6 +1,5 @@
 """Warnings about results that deserve less trust than usual."""
 
-import itertools
 import warnings
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +8,7 @@ from mp3d_jax.geometry.people import People
 from mp3d_jax.inference.lens import TESTED_FOV_DEG
 from mp3d_jax.inference.origins import Origin
 from mp3d_jax.inference.sequences import numbered_runs, people_carry_on
+from mp3d_jax.io.stored import mapped, runs, stored
 from mp3d_jax.scene import Camera, Frame
 
 _FEWEST_FRAMES = 5
@@ -25,10 +25,11 @@ def warn_of_crowds(seen: Iterable[tuple[Origin, People]]) -> None:
 
 def warn_of_frames(seen: Sequence[tuple[Origin, People]]) -> None:
     """Photos that were taken one by one, but look like the frames of a video."""
-    shots = [list(shot) for _, shot in itertools.groupby(seen, lambda image: image[0].shot)]
-    photos = [shot[0] for shot in shots if len(shot) == 1 and shot[0][0].pixels is None]
+    shots = runs(seen, lambda a, b: a[0].shot == b[0].shot)
+    photos = stored(shot[0] for shot in shots if len(shot) == 1 and shot[0][0].pixels is None)
     for run in numbered_runs([origin.source for origin, _ in photos]) or ():
-        origins, people = zip(*(photos[place] for place in run), strict=True)
+        origins = mapped(lambda place: photos[place][0], list(run))
+        people = mapped(lambda place: photos[place][1], list(run))
         one_size = len({origin.size_px for origin in origins}) == 1
         if len(run) >= _FEWEST_FRAMES and one_size and people_carry_on(people):
             warnings.warn(

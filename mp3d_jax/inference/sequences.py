@@ -47,10 +47,10 @@ def people_carry_on(images: Sequence[People]) -> bool | None:
 
     None if no two images in a row show anyone.
     """
-    pairs = [(a, b) for a, b in itertools.pairwise(images) if len(a) and len(b)]
+    pairs = [i for i, (a, b) in enumerate(itertools.pairwise(images)) if len(a) and len(b)]
     changes: list[float] = []
-    for pair in pairs[:: len(pairs) // _MOST_PAIRS + 1]:
-        fewer, more = sorted(map(_joints, pair), key=len)  # People may come and go.
+    for i in pairs[:: len(pairs) // _MOST_PAIRS + 1]:
+        fewer, more = sorted(map(_joints, images[i : i + 2]), key=len)  # People may come and go.
         change = _changes(fewer[:_MOST_PEOPLE, None], more)
         # One partner each, since a crowd has someone who resembles anyone.
         changes += change[linear_sum_assignment(change)].tolist()

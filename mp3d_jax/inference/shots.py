@@ -45,6 +45,18 @@ class Shot:
     def frame_of_each(self) -> Int[np.ndarray, " detection"]:
         return np.repeat(np.arange(len(self.frames)), [len(frame) for frame in self.frames])
 
+    def has_one_floor(self, tilt: float | None) -> bool:
+        return len(self.frames) == 1 or self.still or tilt is not None
+
+    def part(self, frames: Sequence[int]) -> "Shot":
+        """Some of its frames, in memory."""
+        return dataclasses.replace(
+            self,
+            frames=[self.frames[i] for i in frames],
+            ids=[self.ids[i] for i in frames],
+            ups=None if self.ups is None else self.ups[list(frames)],
+        )
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class PlacedShot:
@@ -59,6 +71,18 @@ class PlacedShot:
     cameras: Sequence[Camera]
     """Of each frame. They differ only in `up`."""
     floors: Sequence[Floor | None]
+
+    def part(self, frames: slice, shot: Shot) -> "PlacedShot":
+        rows = slice(*np.searchsorted(shot.frame_of_each, [frames.start, frames.stop]))
+        by_frame = "cameras", "floors"
+        return PlacedShot(
+            **{k: x[frames if k in by_frame else rows] for k, x in vars(self).items()}
+        )
+
+
+def triple(vector: np.ndarray) -> tuple[float, float, float]:
+    x, y, z = vector.tolist()
+    return x, y, z
 
 
 def with_evidence(shot: Shot, evidence: Sequence[cameras.Camera | None]) -> Shot:
@@ -81,8 +105,8 @@ def with_evidence(shot: Shot, evidence: Sequence[cameras.Camera | None]) -> Shot
     if rows := [(i, c.up_sd, *np.asarray(c.up)) for i, c in seen if c.up is not None]:
         frames, sds, *axes = np.array(rows, float).T
         precision = np.maximum(sds, 1e-3) ** -2
-        x, y, z = unit(np.array(axes) @ precision).tolist()
-        camera = dataclasses.replace(camera, up=(x, y, z), up_sd=float(precision.mean() ** -0.5))
+        up = triple(unit(np.array(axes) @ precision))
+        camera = dataclasses.replace(camera, up=up, up_sd=float(precision.mean() ** -0.5))
         if len(rows) > 1 and not shot.still:
             every = np.arange(len(shot.frames))
             ups = unit(np.stack([np.interp(every, frames, axis) for axis in axes], axis=-1))

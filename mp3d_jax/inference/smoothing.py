@@ -1,6 +1,7 @@
 """Each person of a shot over time: mended before they are lifted, and smoothed afterwards."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -37,15 +38,17 @@ def smoothed(
     clock: Float[np.ndarray, " frame"],
     skeleton: Skeleton,
     hz: float | None,
+    bones_m: Mapping[int, Float[np.ndarray, " _bone"]] | None = None,
 ) -> PlacedShot:
-    """Smooth joints on bones of fixed length."""
-    joints_m = placed.joints_m.copy()
+    """Smooth joints on bones of fixed length. `bones_m` has those that are known, by id."""
+    joints_m, ids = placed.joints_m.copy(), np.concatenate(shot.ids)
     for rows, times in _tracks(shot, clock, placed.confidence):
         confidence, depth_sd_m = placed.confidence[rows].astype(float), placed.depth_sd_m[rows]
         own_m = smooth_joints(
             times, joints_m[rows], confidence, depth_sd_m, hz=hz, still=shot.still
         )
-        joints_m[rows] = with_fixed_bones(own_m, confidence, skeleton.bones)
+        known_m = (bones_m or {}).get(int(ids[rows[0]]))
+        joints_m[rows] = with_fixed_bones(own_m, confidence, skeleton.bones, known_m)
     return dataclasses.replace(placed, joints_m=joints_m)
 
 

@@ -60,7 +60,7 @@ def replacing(path: Path) -> Iterator[Path]:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield partial
-            _WRITTEN.get([]).append(path)
+            note_written(path)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -74,6 +74,19 @@ def collecting() -> Iterator[list[Path]]:
         yield paths
     finally:
         _WRITTEN.reset(token)
+
+
+def note_written(path: Path) -> None:
+    _WRITTEN.get([]).append(path)
+
+
+def stamp(path: str | os.PathLike[str]) -> tuple:
+    """Changes with the file. The last time is that of its inode, which no copy can keep."""
+    try:
+        status = Path(path).stat()
+    except (OSError, ValueError):
+        return (os.fspath(path),)
+    return os.fspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def read_text(path: str | os.PathLike[str], errors: str = "strict") -> str:

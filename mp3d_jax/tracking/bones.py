@@ -12,25 +12,39 @@ _STEPS = 8
 _FRAMES_AT_ONCE = 1024
 
 
-def with_fixed_bones(
+def bone_lengths(
     joints_camera_m: Float[np.ndarray, "frame joint 3"],
     confidence: Float[np.ndarray, "frame joint"],
     bones: Sequence[tuple[int, int]],
-) -> Float[np.ndarray, "frame joint 3"]:
-    """Nearby poses in which each bone has its median length, by the frames that show it best.
-
-    Joints move along the line of sight rather than across it, so they stay on their pixels.
-    """
+) -> Float[np.ndarray, " bone"]:
+    """The medians, by the frames that show each bone best."""
     if not bones:
-        return joints_camera_m
+        return np.zeros(0)
     near, far = np.transpose(bones)
-    lengths_m = np.quantile(
+    return np.quantile(
         np.linalg.norm(joints_camera_m[:, far] - joints_camera_m[:, near], axis=-1),
         0.5,
         axis=0,
         weights=confidence[:, near] * confidence[:, far] + 0.02,
         method="inverted_cdf",
     )
+
+
+def with_fixed_bones(
+    joints_camera_m: Float[np.ndarray, "frame joint 3"],
+    confidence: Float[np.ndarray, "frame joint"],
+    bones: Sequence[tuple[int, int]],
+    lengths_m: Float[np.ndarray, " bone"] | None = None,
+) -> Float[np.ndarray, "frame joint 3"]:
+    """Nearby poses in which each bone has the given length, or else its median one.
+
+    Joints move along the line of sight rather than across it, so they stay on their pixels.
+    """
+    if not bones:
+        return joints_camera_m
+    near, far = np.transpose(bones)
+    if lengths_m is None:
+        lengths_m = bone_lengths(joints_camera_m, confidence, bones)
     identity = np.eye(confidence.shape[1])
     ends = identity[far] - identity[near]
     # Not by each frame's own confidence, whose flicker would show in the joints.

@@ -100,9 +100,9 @@ def test_later_shots_have_pictures_of_their_own(blocks, tmp_path):
 
 
 def test_a_long_sequence_is_drawn_as_a_video(blocks, tmp_path, monkeypatch):
-    monkeypatch.setattr("mp3d_jax.io.results.folder.MOST_FRAME_FILES", 4)
-    blocks().predict(walking(5), sequence=True).save(tmp_path)
-    assert [path.suffix for path in (tmp_path / "pictures").iterdir()] == [".mp4"]
+    monkeypatch.setattr("mp3d_jax.io.results.pictures.MOST_FRAME_FILES", 6)
+    blocks().predict(walking(5) + walking(5, view(B)), sequence=True).save(tmp_path)
+    assert [path.suffix for path in (tmp_path / "pictures").iterdir()] == [".mp4"] * 2
 
 
 ZOOMS = np.r_[1, 1, np.geomspace(1, 2, 24), 2, 2]
@@ -167,6 +167,7 @@ def job(request, tmp_path, monkeypatch):
     """With someone whom the detector misses after the first frame, and a cut."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("mp3d_jax.inference.journal._EVERY_S", 0)
+    monkeypatch.setattr("mp3d_jax.io.stored.MOST_IN_MEMORY", 10)
     frames = walking(28, newcomer=range(28)) + walking(12, view(B))
     if request.param == "video":
         return {"inputs": write_video(Path("a.mp4"), frames, key_every=10)}

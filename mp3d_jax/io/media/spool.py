@@ -2,7 +2,6 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,9 +25,9 @@ class Spool:
             self._file.flush()
         self._shape = pixels.shape
 
-    def images(self) -> Iterator[UInt8[np.ndarray, "_height _width 3"]]:
-        """All that were added. This ends the spool's use."""
+    def images(self) -> UInt8[np.ndarray, "image height width 3"] | None:
+        """All that were added, if any. This ends the spool's use."""
         if self._file is None:
-            return iter(())
+            return None
         with contextlib.closing(self._file):
-            return iter(np.asarray(np.memmap(self._file, np.uint8, "r+")).reshape(-1, *self._shape))
+            return np.asarray(np.memmap(self._file, np.uint8, "r+")).reshape(-1, *self._shape)

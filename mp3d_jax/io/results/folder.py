@@ -4,31 +4,20 @@ import dataclasses
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from PIL import Image
-
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.io.exports import FORMATS, export_scene, require_ids
-from mp3d_jax.io.files import as_path, replacing, writing
-from mp3d_jax.io.media.backgrounds import backgrounds
-from mp3d_jax.io.media.mp4 import write_mp4
+from mp3d_jax.io.files import as_path, writing
 from mp3d_jax.io.results.manifest import POSES, recording, remove_earlier
 from mp3d_jax.io.results.names import Names, spare_inputs
+from mp3d_jax.io.results.pictures import MOST_FRAME_FILES, save_pictures
 from mp3d_jax.io.results.poses_json import write_scene
-from mp3d_jax.io.results.shots import from_video, shots_of
-from mp3d_jax.scene import Frame, Scene
-from mp3d_jax.viz.picture import PHOTO_PX, draw_picture
-from mp3d_jax.viz.stage import fit_stage
+from mp3d_jax.io.results.shots import from_video, shots_of, sources_of
+from mp3d_jax.scene import Scene
 
-PICTURES = "pictures"
-"""A subfolder, so that a run into the input folder does not add to the next run's photos."""
 MESHES, EXPORTS, VIEWER = "meshes", "exports", "viewer.html"
-MOST_FRAME_FILES = 300
-"""An hour's frames would take 13 GB as JPEGs, and 36 GB as meshes."""
-_SEQUENCE_FPS = 30
 _EXPORTED: weakref.WeakKeyDictionary[Scene, list[Path]] = weakref.WeakKeyDictionary()
 """So that saving a scene does not take its own exports for an earlier result's."""
 
@@ -45,7 +34,7 @@ def prepare_folder(
 
 
 def save_scene(scene: Scene, folder: str | os.PathLike[str], *, pictures: bool = True) -> None:
-    prepare_folder(folder, _sources(scene))
+    prepare_folder(folder, sources_of(scene.frames))
     with recording(folder):
         write_scene(scene, Path(folder) / POSES)
         if not scene.partial:
@@ -57,23 +46,7 @@ def save_scene(scene: Scene, folder: str | os.PathLike[str], *, pictures: bool =
 
 def clear_folder(scene: Scene, folder: str | os.PathLike[str], inputs: Iterable[str] = ()) -> None:
     """Once a scene's `poses.json` is written, remove what came from earlier results."""
-    remove_earlier(folder, [*_EXPORTED.get(scene, ()), *inputs, *_sources(scene)])
-
-
-def save_pictures(
-    scene: Scene, folder: str | os.PathLike[str], progress: Callable[[], None] | None = None
-) -> None:
-    """Calls `progress` after drawing each frame."""
-    names = Names(Path(folder) / PICTURES, _sources(scene))
-    for shot in shots_of(scene.frames):
-        images = _draw_shot(shot, Skeleton(scene.joints), progress)
-        if from_video(shot[0]) or len(shot) > MOST_FRAME_FILES:
-            times_s = [f.index / _SEQUENCE_FPS if f.time is None else f.time for f in shot]
-            write_mp4(names.of_shot(shot[0], "mp4"), times_s, images)
-            continue
-        for frame, image in zip(shot, images, strict=True):
-            with replacing(names.claim(frame.source, "jpg")) as partial:
-                image.save(partial, "JPEG", quality=88, subsampling=0)
+    remove_earlier(folder, [*_EXPORTED.get(scene, ()), *inputs, *sources_of(scene.frames)])
 
 
 def save_meshes(scene: Scene, folder: str | os.PathLike[str]) -> None:
@@ -86,7 +59,7 @@ def save_meshes(scene: Scene, folder: str | os.PathLike[str]) -> None:
     from mp3d_jax.io.results.meshes import write_glb, write_parameters
 
     write_parameters(scene.frames, Path(folder, MESHES, "bodies.npz"))
-    names, shots = Names(Path(folder, MESHES), _sources(scene)), shots_of(scene.frames)
+    names, shots = Names(Path(folder, MESHES), sources_of(scene.frames)), shots_of(scene.frames)
     stride = -(-sum(len(shot) for shot in shots if len(shot) > 1) // MOST_FRAME_FILES)
     for shot in shots:
         clip = names.of_shot(shot[0], "frames") if from_video(shot[0]) else None
@@ -127,7 +100,7 @@ def export(
         if "html" in formats:
             from mp3d_jax.io.viewer import write_viewer
 
-            spare_inputs([path := Path(folder, VIEWER)], [*keep, *_sources(scene)])
+            spare_inputs([path := Path(folder, VIEWER)], [*keep, *sources_of(scene.frames)])
             write_viewer(scene if people is None else _only(scene, people), path)
             paths.append(path)
     _EXPORTED.setdefault(scene, []).extend(paths)
@@ -141,17 +114,3 @@ def _only(scene: Scene, ids: Sequence[int]) -> Scene:
         for frame in scene.frames
     )
     return dataclasses.replace(scene, frames=tuple(frames))
-
-
-def _sources(scene: Scene) -> set[str]:
-    return {frame.source for frame in scene.frames}
-
-
-def _draw_shot(
-    shot: list[Frame], skeleton: Skeleton, progress: Callable[[], None] | None
-) -> Iterator[Image.Image]:
-    stage = fit_stage(shot, skeleton)
-    for frame, pixels in zip(shot, backgrounds(shot, PHOTO_PX), strict=True):
-        yield draw_picture(frame, pixels, skeleton, stage)
-        if progress:
-            progress()

@@ -26,7 +26,7 @@ def recording(folder: str | os.PathLike[str]) -> Iterator[list[Path]]:
         # Without the list a later run removes less, which is no reason to fail.
         with contextlib.suppress(Mp3dError):
             own = [path for path in paths if path.is_relative_to(folder) and path.name != POSES]
-            if new := {path.relative_to(folder).as_posix(): _digest(path) for path in own}:
+            if new := {path.relative_to(folder).as_posix(): file_digest(path) for path in own}:
                 _write(Path(folder), _read(Path(folder)) | new)
 
 
@@ -38,7 +38,7 @@ def remove_earlier(folder: str | os.PathLike[str], keep: Iterable[str | os.PathL
         path = folder / name
         if identity(path) in kept:
             remaining[name] = digest
-        elif digest and _is_inside(folder, name) and _digest(path) == digest:
+        elif digest and _is_inside(folder, name) and file_digest(path) == digest:
             with writing(path):
                 path.unlink()
             with contextlib.suppress(OSError):  # Only folders that are now empty go.
@@ -59,7 +59,7 @@ def _is_inside(folder: Path, name: str) -> bool:
     return False
 
 
-def _digest(path: Path) -> str | None:
+def file_digest(path: Path) -> str | None:
     with contextlib.suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:

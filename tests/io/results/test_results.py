@@ -6,7 +6,8 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import MP3D
 from mp3d_jax.io.files import replacing
 from mp3d_jax.io.media.reading import read_media
-from mp3d_jax.io.results.folder import prepare_folder, save_pictures, save_scene
+from mp3d_jax.io.results.folder import prepare_folder, save_scene
+from mp3d_jax.io.results.pictures import save_pictures
 from mp3d_jax.scene import Scene
 
 
