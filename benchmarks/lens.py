@@ -165,7 +165,7 @@ def report_lens(results: list[Result]) -> None:
 
 def report_depth(results: list[Result]) -> None:
     people, in_order = [], []
-    for footage, given, frames in results:
+    for shot, (footage, given, frames) in enumerate(results):
         sizes = np.ones(given.shape[1]) if footage.sizes is None else footage.sizes
         raised_m = np.zeros_like(sizes) if footage.raised_m is None else footage.raised_m
         for joints_m, seen, frame in zip(footage.joints_m, given, frames, strict=True):
@@ -175,13 +175,17 @@ def report_depth(results: list[Result]) -> None:
             sd = np.array([person.depth_sd for person in frame.people])
             cut_off = ~seen[here][:, ANKLES].any(axis=-1)
             kinds = seated(joints_m[here]), cut_off, sizes[here] < 0.8, raised_m[here] > 0
-            people.append(np.column_stack([np.log(found / true), sd / found, *kinds]))
+            columns = np.log(found / true), sd / found, np.full(len(sd), shot), *kinds
+            people.append(np.column_stack(columns))
             in_order += list((found[:, None] > found)[true[:, None] - true > APART_M])
-    error, sd, *kinds = np.concatenate(people).T
+    error, sd, shots, *kinds = np.concatenate(people).T
     note = f"order: {np.mean(in_order):.1%} of {len(in_order)} pairs"
     print_row("depth", error, sd, note)
     for name, chosen in zip(KINDS, kinds, strict=True):
-        print_row(f"  {name}", error[chosen > 0], sd[chosen > 0])
+        # A shot's people share its lens, so a group from few shots is few trials, however large.
+        counts = np.unique(shots[chosen > 0], return_counts=True)[1]
+        note = f"{len(counts)} shots, {counts.max(initial=0)} from one"
+        print_row(f"  {name}", error[chosen > 0], sd[chosen > 0], note)
 
 
 def report_floor(results: list[Result]) -> None:

@@ -16,7 +16,6 @@ from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.placement import Term, body_size, common_floor
 from mp3d_jax.placement.api import MAX_ITERATIONS
-from mp3d_jax.placement.choices import AGE_LOG_SIZES
 from mp3d_jax.placement.fits import coupled_fit
 from mp3d_jax.placement.problem import Inputs, Settings
 from mp3d_jax.placement.standing import (
@@ -37,8 +36,9 @@ NEAREST_M = 0.05
 _PROPORTIONS, _GIVEN_PROPORTIONS = 0.05, 0.03
 """How far the limbs may differ from those of the person's height, in their logarithm."""
 _PROBE, _MOST_RELIEF = 0.1, 0.35
-_ILLEGIBLE_LOG_ODDS = -3.0
-"""Against a child, for someone whose feet may miss the floor because they were badly lifted."""
+_ILLEGIBLE_DOUBT, _UNWITNESSED_DOUBT = 3.0, 3.0
+"""The log odds for a child that a floor has to exceed: where feet may miss it because they were
+badly lifted, and where nobody else stands on it."""
 _SUNK_M = 0.5
 _FLOOR_REACH = 3.0
 _FRAME_CORRELATION = 0.5
@@ -63,6 +63,8 @@ class Posed(NamedTuple):
     """As `place` takes them."""
     variance: Float[ValuesOrNumbers, " person"]
     """Of the logarithm of their distance, from the lifter and the fit."""
+    age_log_odds: Float[ValuesOrNumbers, "person age"] | None = None
+    """From their looks, where pixels were read."""
 
 
 class Floors(NamedTuple):
@@ -99,7 +101,7 @@ def sized(
     root: int,
 ) -> Sized:
     """`camera` has an `up` for each floor. `heights_m` is NaN where the user gave none."""
-    joints_m, confidence, _, variance = posed
+    joints_m, confidence, _, variance, looks = posed
     floor, floors, lens_sd = groups.floor, len(camera.up), camera.log_focal_sd
     prior = stance.floor_prior(camera.up, camera.up_sd, lens_sd, *mount)
     own = jax.tree.map(lambda x: x[floor], prior)
@@ -107,14 +109,18 @@ def sized(
     point_m, sd_m, ankles, legs = stance.contacts(joints_m, confidence, own.up, erect, skeleton)
     # Unless gravity is known, someone who seems to lie may stand in a picture that is on its side.
     counts = legs & ((erect > 0.5) | (own.sd[:, 1] < stance.KNOWN_UP_SD))
-    log_odds = stance.face_log_odds(joints_m, confidence, camera.focal_px[0], skeleton)
-    doubt = _ILLEGIBLE_LOG_ODDS * (1 - stance.legible(joints_m, confidence, skeleton))
-    beside = stance.companion_log_odds(point_m, groups.frame, counts)
-    log_odds += counts[:, None] * (beside + doubt[:, None] * (AGE_LOG_SIZES < 0))
+    if looks is None:
+        looks = stance.face_log_odds(joints_m, confidence, camera.focal_px[0], skeleton)
+    # A clip's frames repeat their errors, so together they say as much as one photo.
+    looks = mean_by(looks, confidence.sum(-1) + 1e-3, groups.person)[groups.person]
+    beside = counts[:, None] * stance.companion_log_odds(point_m, groups.frame, counts)
+    unwitnessed = 1 - stance.witnessed(joints_m, counts & ankles, groups, skeleton)
+    doubt = _ILLEGIBLE_DOUBT * (1 - stance.legible(joints_m, confidence, skeleton))
+    doubt = counts * (doubt + _UNWITNESSED_DOUBT * unwitnessed * jnp.isnan(mount.height_m))
     given = ~jnp.isnan(heights_m)
     log_size = jnp.log(jnp.where(given, heights_m, 1) / STANDARD_HEIGHT_M)
     depth_m = joints_m[:, root, 2]
-    feet = Footing(point_m, sd_m, counts, depth_m, variance, log_odds, given, log_size)
+    feet = Footing(point_m, sd_m, counts, depth_m, variance, looks, beside, doubt, given, log_size)
     found = stand(feet, groups, prior, lens_sd)
 
     allowed = jnp.where(given, _GIVEN_PROPORTIONS, _PROPORTIONS)

@@ -3,12 +3,13 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ops import segment_sum
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.geometry.skeletons import COCO, STANDARD_SHOULDER_TO_ANKLE_M, Skeleton
-from mp3d_jax.placement.choices import AGE_LOG_SIZES
-from mp3d_jax.placement.standing import FloorPrior
+from mp3d_jax.placement.choices import AGE_LOG_SIZES, AGE_SHARES
+from mp3d_jax.placement.standing import FloorPrior, Groups
 from mp3d_jax.placement.terms import lowest_shares
 
 Joints = Float[Array, "person joint 3"]
@@ -39,8 +40,9 @@ _FACE_M = np.array([(0, -5, 105), (33, 28, 80), (-33, 28, 80), (80, 0, 0), (-80,
 _HEAD_GROWTH, _HEAD_LOG_SD = 0.4, 0.09
 """A head's size goes as this power of the body's."""
 _LABEL_SD_M, _LABEL_SD_PX = 0.012, 1.0
-_FACE_ODDS = 0.5, 4.0
-"""Narrow limits, since keypoint tools draw heads differently and errors repeat."""
+_FACE_ODDS = 0.5, 12.0
+"""COCO's labelled faces bear out odds of 50 for a child, but keypoint tools draw heads
+differently. So a face may widen an error bar, and never makes a child on its own."""
 _COMPANION_ODDS, _COMPANION_LOG_SD, _COMPANION_REACH_M = 8.0, 0.13, 1.2
 
 
@@ -132,7 +134,7 @@ def log_limb_size(joints_m: Joints, skeleton: Skeleton) -> Float[Array, " person
 def face_log_odds(
     joints_m: Joints, weight: PerJoint, focal_px: Array, skeleton: Skeleton
 ) -> Float[Array, "person age"]:
-    """A child's face is large for their body. That proves little, but it backs up the floor."""
+    """A child's face is large for their body. It stands in for looks where no pixels are read."""
     face_m, seen = (_FACE.take_from(skeleton, x, axis=1) for x in (joints_m, weight))
     standard_m = np.linalg.norm(_FACE_M[:, None] - _FACE_M, axis=-1)
     pairs = seen[:, :, None] * seen[:, None] * standard_m
@@ -141,13 +143,32 @@ def face_log_odds(
     label = _LABEL_SD_M**2 + (_LABEL_SD_PX * joints_m[..., 2].mean(-1) / focal_px) ** 2
     miss = jnp.log(spans / extent)[:, None] - (_HEAD_GROWTH - 1) * AGE_LOG_SIZES
     fit = -(miss**2) / 2 * (extent / (_HEAD_LOG_SD**2 * extent + 4 * label))[:, None]
-    return jnp.clip(fit - fit[:, :1], *np.log(_FACE_ODDS))
+    of_each, log_shares = fit[:, 1:] - fit[:, :1], np.log(AGE_SHARES[1:] / AGE_SHARES[1:].sum())
+    of_any = jax.nn.logsumexp(of_each + log_shares, axis=-1)
+    least, most = np.log(_FACE_ODDS)
+    of_each = jnp.maximum(of_each - jnp.maximum(of_any - most, 0)[:, None], least)
+    return jnp.pad(of_each, ((0, 0), (1, 0)))
 
 
 def legible(joints_m: Joints, weight: PerJoint, skeleton: Skeleton) -> Float[Array, " person"]:
     """From 0 to 1: how surely the image shows a body's size. Sitting or a hidden trunk hide it."""
     shoulders = (_chain(weight, skeleton)[:, _SHOULDER] > 0).any(-1)
     return shoulders * (1 + _straight(joints_m, skeleton)) / 2
+
+
+def witnessed(
+    joints_m: Joints, grounded: Bool[Array, " person"], groups: Groups, skeleton: Skeleton
+) -> Float[Array, " person"]:
+    """From 0 to 1: whether someone else stands on each person's floor.
+
+    Those who sit or crouch may share a bench, a wall or the height of a saddle, and so agree on a
+    floor that is not the ground.
+    """
+    count = len(grounded)
+    frames = segment_sum(jnp.ones_like(joints_m[:, 0, 0]), groups.visit, count)[groups.visit]
+    share = grounded * _straight(joints_m, skeleton) / frames
+    everyone, own = (segment_sum(share, x, count)[x] for x in (groups.floor, groups.visit))
+    return jnp.clip(everyone - own, 0, 1)
 
 
 def companion_log_odds(

@@ -73,8 +73,12 @@ class Footing(NamedTuple):
     depth_m: Float[Array, " detection"]
     variance: Float[Array, " detection"]
     """Of the logarithm of the distance."""
-    log_odds: Float[Array, "detection age"]
-    """What speaks for each age, apart from the floor and from how common it is."""
+    looks: Float[Array, "detection age"]
+    """The log odds of each age from the person alone, apart from how common it is."""
+    beside: Float[Array, "detection age"]
+    """Those from their neighbours."""
+    doubt: Float[Array, " detection"]
+    """Neighbours and the floor speak for a child only by as much as they exceed these log odds."""
     given: Bool[Array, " detection"]
     """Whether the user gave their height."""
     given_log_size: Float[Array, " detection"]
@@ -115,7 +119,8 @@ def stand(feet: Footing, groups: Groups, prior: FloorPrior, log_focal_sd: Array)
     age_sd = jnp.where(given[:, None], _GIVEN_LOG_SD, AGE_LOG_SDS)
     feet = feet._replace(variance=feet.variance + given * _PROPORTIONS_SD**2)
     child = np.arange(len(AGE_SHARES)) > 0
-    log_prior = jax.nn.log_softmax(np.log(AGE_SHARES) + feet.log_odds - 50 * given[:, None] * child)
+    alone = np.log(AGE_SHARES) + jnp.where(given[:, None], -50.0 * child, feet.looks)
+    log_prior = jax.nn.log_softmax(alone + feet.beside - feet.doubt[:, None] * child)
 
     # The choices are made once for each visit.
     own = jax.tree.map(lambda x: x[floor], prior)
@@ -132,17 +137,25 @@ def stand(feet: Footing, groups: Groups, prior: FloorPrior, log_focal_sd: Array)
     # There may be fewer visits than rows for them.
     merged = merged._replace(drop_variance=merged.drop_variance + 1e-6)
     chance, floors = choose(merged, prior.mean, prior.sd)
+    # Doubt of the floor is no evidence of an adult, so it must not narrow a child's error bar.
+    chance = chance[visit]
+    lost = _child_log_odds(jax.nn.softmax(alone)) - _child_log_odds(chance.sum(-1))
+    back = jnp.clip(lost, 0, mean_by(feet.doubt, weight, visit)[visit])
+    chance *= jnp.exp(back[:, None] * child)[..., None]
+    chance /= chance.sum((1, 2), keepdims=True)
 
     # A floor tells of someone's size only through the others on it, or through a known camera.
     company = segment_sum((visits > 0).astype(int), visit_floor, len(floors))[floor] > 1
     telling = feet.counts & (company | is_known(own.sd))
-    ages = mean_by(chance.sum(-1)[visit], telling + 0.02, groups.person)[groups.person]
+    ages = mean_by(chance.sum(-1), telling + 0.02, groups.person)[groups.person]
     # The mean of "adult" and "child" would be wrong for both, so the likelier is chosen.
     chosen = (ages[:, :1] < 0.5) == child
-    mean = (chosen * ages * age_log_size).sum(-1) / (chosen * ages).sum(-1)
+    among = chosen * ages / (chosen * ages).sum(-1, keepdims=True)
+    mean = (among * age_log_size).sum(-1)
     gauged = ~given & is_known(own.sd) & (visits[visit] > 0)
     size_variance = jnp.where(chosen[:, 0] & ~gauged, age_sd[:, 0], _WIDE_LOG_SD) ** 2
-    levels = (chosen[..., None] * chance[visit]).sum(1)
+    size_variance += (among * (age_log_size - mean[:, None]) ** 2).sum(-1)
+    levels = (chosen[..., None] * chance).sum(1)
     on_floor = feet.counts * levels[:, 0] / (levels.sum(-1) + 1e-6)
     longest = segment_max(visits, visit_floor, len(floors))[floor].clip(1, _LASTING_VISIT)
     on_floor *= jnp.minimum(visits[visit] / longest, 1) ** 2
@@ -180,6 +193,10 @@ def stand(feet: Footing, groups: Groups, prior: FloorPrior, log_focal_sd: Array)
         floors=found.floors,
         floor_sd=found.floor_sd,
     )
+
+
+def _child_log_odds(chance: Float[Array, "row age"]) -> Float[Array, " row"]:
+    return jnp.log(chance[:, 1:].sum(-1) + 1e-9) - jnp.log(chance[:, 0] + 1e-9)
 
 
 def _interval_sd(

@@ -35,6 +35,8 @@ class Someone:
     seated: bool = False
     legs: bool = True
     face: float = 1.0
+    looks: float | None = None
+    """The log odds from the pixels of being a child of 1.15 m."""
 
     def body(self, camera_height=1.4):
         body = STANDING_M.copy()
@@ -83,8 +85,11 @@ def solve(
         up=np.tile(np.float32(turn @ UP if up is None else up), (ROWS, 1)),
         up_sd=np.full(ROWS, up_sd, "f4"),
     )
+    looks = None
+    if any(p.looks is not None for p in people):
+        looks = padded([[0, -3, p.looks, -3] for p in people], 0)
     found = sized(
-        Posed(padded(joints_m, 1), padded(weight, 0), padded(weight, 0), variance),
+        Posed(padded(joints_m, 1), padded(weight, 0), padded(weight, 0), variance, looks),
         camera,
         Groups(*(np.r_[x, count:ROWS].astype("i4") for x in groups)),
         padded([(heights_m or {}).get(i, np.nan) for i in person], np.nan),
@@ -121,6 +126,28 @@ def test_a_large_face_settles_a_doubt_but_makes_no_child_alone():
     assert solve([[adult, child]])[0].height_m[1] == pytest.approx(1.1, abs=0.05)
     assert solve([[adult, dataclasses.replace(child, face=1)]])[0].height_m[1] > 1.6
     assert solve([[child]], camera_height=3)[0].height_m[0] == pytest.approx(1.72, abs=0.01)
+
+
+@pytest.mark.parametrize("pose", [{}, {"seated": True}, {"legs": False}])
+def test_looks_make_a_child_of_someone_alone(pose):
+    sized, error = solve([[Someone(0, 4, 1.15, looks=5, **pose)]])
+    assert sized.height_m[0] == pytest.approx(1.15, abs=0.03)
+    assert abs(error[0]) < 0.05
+
+
+@pytest.mark.parametrize("still", [False, True])
+def test_frames_that_repeat_a_doubtful_look_widen_the_bar_and_make_no_child(still):
+    frame = [Someone(0, 4, 1.15, looks=2.5)]
+    (photo, _), (clip, error) = solve([frame]), solve([frame] * 100, still=still)
+    np.testing.assert_allclose(clip.height_m, 1.72, atol=0.01)
+    np.testing.assert_allclose(clip.log_depth_sd, photo.log_depth_sd[0], rtol=0.05)
+    assert np.all(abs(error) < 1.645 * clip.log_depth_sd)
+
+
+def test_riders_make_no_child_of_someone_who_stands_behind_them():
+    riders = [Someone(x, 9, above=0.7, seated=True) for x in (0, 2.5)]
+    sized, _ = solve([[Someone(-2, 11), *riders]], camera_height=1.9)
+    assert sized.height_m[0] > 1.6
 
 
 def test_the_floor_brings_a_sitter_back_and_leaves_their_size():
