@@ -19,12 +19,13 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The default model from scratch, into runs/keypoints_large/model. Run it again to resume.
+# The default model from scratch, into runs/age/model. Run it again to resume.
 weights: $(INSTALLED)
 	set -e; base=None; for name in lifter keypoints camera lens lifter_placed lifter_postures keypoints_refined keypoints_large; do \
 		$(BIN)/python train.py configs/$$name.py --workdir runs/$$name --data '$(DATA)' --base $$base; \
 		base=runs/$$name/model; \
-	done
+	done; \
+	$(BIN)/python train.py configs/age.py --workdir runs/age --data '$(DATA)' --base $$base --task.views.model $$base
 
 # Installs nothing, so that it works offline: make gpu-check PYTHON=.venv/bin/python
 gpu-check:

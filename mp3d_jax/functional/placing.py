@@ -139,6 +139,7 @@ class Placer(nnx.Module):
         xy_px = focal * camera.rays(jnp.where(confidence[..., None] > 0, xy_px, camera.centre_px))
         corners_px = jnp.where(people.valid[:, None], people.box, 0).reshape(-1, 2, 2)
         box_px = focal * camera.rays(corners_px.astype(xy_px.dtype)).reshape(-1, 4)
+        looks = people.age_log_odds
         people = People(box_px, people.score, xy_px, confidence, people.valid, people.joints_view)
 
         telling = ((confidence > 0).sum(-1) > 2).sum()  # Two joints fit any lens.
@@ -171,6 +172,8 @@ class Placer(nnx.Module):
         else:
             bodies = unit(guess.up), guess.up_sd
         up, up_sd = stance.fused_up(camera.up, camera.up_sd, bodies[0], bodies[1], trust)
+        if looks is not None:
+            posed = posed._replace(age_log_odds=jnp.where(people.valid[:, None], looks, 0))
         return posed, dataclasses.replace(
             camera,
             focal_px=camera.focal_px * jnp.exp(change + moved),

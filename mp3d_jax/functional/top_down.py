@@ -17,6 +17,7 @@ from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.models.detection.detr import Detr
 from mp3d_jax.models.detection.nms import top_k
+from mp3d_jax.models.keypoints.age_head import AGES, AgeHead
 from mp3d_jax.models.keypoints.crop_network import CropNetwork
 from mp3d_jax.models.keypoints.vitpose import VitPose
 from mp3d_jax.weights.parts import DetectorConfig
@@ -39,9 +40,13 @@ class Crops(NamedTuple):
 
 class TopDown(nnx.Module):
     def __init__(
-        self, detector: Detr, config: DetectorConfig, keypoints: CropNetwork | VitPose
+        self,
+        detector: Detr,
+        config: DetectorConfig,
+        keypoints: CropNetwork | VitPose,
+        age: AgeHead | None = None,
     ) -> None:
-        self.detector, self.config, self.keypoints = detector, config, keypoints
+        self.detector, self.config, self.keypoints, self.age = detector, config, keypoints, age
         self.skeleton = Skeleton(keypoints.config.joints)
 
     def letterbox(self, region: Region) -> tuple[Letterbox, Size]:
@@ -112,7 +117,19 @@ class TopDown(nnx.Module):
         quality = jnp.sum(found.presence * found.similarity, -1) / (found.presence.sum(-1) + 0.5)
         boxes, confidence = crops.boxes, seen * found.presence * found.sharpness
         score = best_score(boxes) * quality
-        return People(boxes.boxes_xyxy_px, score, xy_px, confidence, boxes.valid)
+        people = People(boxes.boxes_xyxy_px, score, xy_px, confidence, boxes.valid)
+        if self.age is None:
+            return people
+        assert found.features is not None
+        return people.replace(age_log_odds=self.age(found.features, longer_side(people.box)))
+
+    def unread(self, boxes: Detections) -> People:
+        """Nobody, in the shapes that `read` gives."""
+        xp, count = namespace(*boxes), len(boxes.valid)
+        zeros = xp.zeros((count, len(self.skeleton), 2), boxes.scores.dtype)
+        blank = boxes.boxes_xyxy_px, zeros[:, 0, 0], zeros, zeros[..., 0], boxes.valid & False
+        odds = None if self.age is None else xp.zeros((count, AGES), zeros.dtype)
+        return People(*blank, age_log_odds=odds)
 
     def _read_slot(self, images: Mipmap, boxes: Detections) -> People:
         """Whoever turns out not to be upright is read again in a turned crop."""
@@ -131,11 +148,7 @@ class TopDown(nnx.Module):
                 people = jax.lax.cond(wanted.any(), update, lambda people: people, people)
             return people, None
 
-        zeros = jnp.zeros((len(boxes.valid), len(self.skeleton), 2))
-        nobody = People(
-            boxes.boxes_xyxy_px, zeros[:, 0, 0], zeros, zeros[..., 0], boxes.valid & False
-        )
-        return jax.lax.scan(read, nobody, jnp.array([True, False]))[0]
+        return jax.lax.scan(read, self.unread(boxes), jnp.array([True, False]))[0]
 
 
 def better(new: People, old: People) -> People:

@@ -41,6 +41,8 @@ class People:
     camera: Camera | None = None
     overflow: Bool[Values, "*batch"] | None = None
     """Whether the image may show more people than were counted."""
+    age_log_odds: Float[Values, "*batch person age"] | None = None
+    """How much likelier each of placement's sizes makes their looks than an adult's does."""
 
     @staticmethod
     def unpadded(

@@ -80,9 +80,7 @@ class TopDownFinder(Finder):
             pixels = {i: images[i].resample(crops.T_image_crop[i], size_px) for i in set(chunk)}
             rows = jax.tree.map(lambda x, chunk=chunk: x[chunk], crops)
             results.append(self._read([pixels[i] for i in chunk], rows))
-        zeros = np.zeros((len(turns), len(self.skeleton), 2), "f4")
-        blank = boxes.boxes_xyxy_px, zeros[:, 0, 0], zeros, zeros[..., 0], boxes.valid & False
-        people = People(*blank).map(np.copy)
+        people = self.stage.unread(boxes).map(np.copy)
         for chunk, result in zip(chunks, jax.device_get(results), strict=True):
             for whole, part in zip(jax.tree.leaves(people), jax.tree.leaves(result), strict=True):
                 whole[chunk] = part

@@ -210,6 +210,15 @@ class KeypointTask(Task[Any]):
         detector = Part("detr", dataclasses.asdict(DetectorConfig()), DETR_RESNET_50)
         return {"detector": parts.get("detector", detector), "keypoints": part}
 
+    def carried(self) -> dict[str, Part]:
+        """The age head of `start_from`, whose features fine-tuning changes only a little."""
+        parts = read_folder(self.start_from).parts if self.start_from else {}
+        if "age" not in parts or type(self).make_network is not KeypointTask.make_network:
+            return {}
+        start = parts["keypoints"]
+        same = start.trunk == self.trunk and tuple(start.config["taps"]) == self.network.taps
+        return {"age": parts["age"]} if same else {}
+
     def _part(self, model: Any, training: dict[str, Any]) -> Part:
         if type(model) is CropNetwork:
             tensors = jax.device_get(named_tensors(model, nnx.Param))

@@ -149,7 +149,9 @@ def _write_model(
             key: dataclasses.replace(p, training=p.training | record) if p.tensors else p
             for key, p in recipe.task.export(model).items()
         }
-        folder = ModelFolder(recipe.task.kind or base.kind, base.parts | parts)
+        # An age head reads the features of the keypoint network that it came with.
+        kept = {k: p for k, p in base.parts.items() if k != "age" or "keypoints" not in parts}
+        folder = ModelFolder(recipe.task.kind or base.kind, kept | recipe.task.carried() | parts)
         write_folder(folder, work.local / name)
     if jax.process_count() > 1:
         multihost_utils.sync_global_devices("exported")

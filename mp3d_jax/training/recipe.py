@@ -200,6 +200,10 @@ class Task(abc.ABC, Generic[Model]):
     def export(self, model: Model) -> dict[str, Part]:
         """The parts of a model folder that this task makes."""
 
+    def carried(self) -> dict[str, Part]:
+        """Parts that go into the exported folder as they are, in place of the base model's."""
+        return {}
+
 
 def freeze(module: Model) -> Model:
     """Keep a module's weights out of training, in place."""

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.models.detection.detr import Detr
+from mp3d_jax.models.keypoints.age_head import AgeHead
 from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
 from mp3d_jax.models.lora import LowRankDense
 from mp3d_jax.weights.configs import building
@@ -69,6 +70,19 @@ def load_lifter(model: ModelFolder) -> Any:
 
 def load_camera_network(model: ModelFolder) -> Any:
     return load_network(model, "camera", jnp.float32)
+
+
+def load_age_head(model: ModelFolder, network: nnx.Module) -> AgeHead | None:
+    """None for a model without one, or with another kind of keypoint network."""
+    if "age" not in model.parts or not isinstance(network, CropNetwork):
+        return None
+    head = load_network(model, "age", jnp.float32)
+    if head.config.features != network.config.features:
+        raise Mp3dError(
+            "This model's age head was trained on another crop network. "
+            "Train it again with configs/age.py."
+        )
+    return head
 
 
 def trunk_tensors(part: Part) -> dict:

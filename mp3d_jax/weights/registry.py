@@ -48,6 +48,7 @@ ARCHITECTURES = {
     "limb_grouping": _loaded_by("detector", "mubynet:load_mubynet"),
     "deep_volume": _loaded_by("keypoints", "mubynet:load_mubynet"),
     "lens_network": _loaded_by("lens", "lens:load_lens_network"),
+    "age_head": _plain("age", "keypoints.age_head", "AgeHead"),
     "lifter": _plain("lifter", "lifter", "Lifter"),
     "box_lifter": _plain("lifter", "box_lifter", "BoxLifter"),
     "camera_network": _plain("camera", "camera.from_joints", "CameraNetwork"),

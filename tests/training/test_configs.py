@@ -42,6 +42,7 @@ ALL = sorted(path.stem for path in CONFIGS.glob("*.py"))
 ELSEWHERE = {"hg_rcnn_smoke"}  # test_rcnn_task.py takes it through the same, at its own size.
 ELSEWHERE |= {name for name in ALL if name.startswith("mubynet")}  # test_mubynet_task.py
 ELSEWHERE |= {"body"}  # test_body_task.py
+ELSEWHERE |= {"age"}  # test_age_task.py
 ELSEWHERE |= {"lens"}  # test_lens_task.py
 ELSEWHERE |= {name for name in ALL if name.startswith("finetune")}  # test_own_work.py
 VARIANTS = {"keypoints", "keypoints_gpu", "keypoints_refined", "hg_rcnn_overfit", "lifter"}

@@ -53,7 +53,10 @@ def test_two_steps_then_export_and_evaluation(tmp_path, monkeypatch, quick_compi
     folder = train(replace(SMOKE, task=task, run=run), tmp_path)
 
     exported = read_folder(folder)
-    assert (exported.kind, set(exported.parts)) == (KIND, set(read_folder("default").parts))
+    assert (exported.kind, set(exported.parts)) == (
+        KIND,
+        set(read_folder("default").parts) - {"age"},
+    )
     frozen = tuple(f"detector.trunk.{name}" for name in ("stem", "stages.0", "stages.1"))
     for name, after in named_tensors(load_hg_rcnn(exported, jnp.float32)).items():
         if name.startswith(frozen) or ("trunk" in name and not name.endswith("kernel")):

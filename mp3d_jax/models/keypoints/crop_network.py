@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Shaped
@@ -34,6 +35,11 @@ class CropNetworkConfig:
     mirrored: bool = False
     """At inference, read each crop's mirror image too, at twice the cost."""
 
+    @property
+    def features(self) -> int:
+        """The length of `CropJoints.features`."""
+        return 3 * len(self.taps) * self.trunk.width
+
 
 class CropJoints(NamedTuple):
     xy_crop_px: Float[Array, "batch joint 2"]
@@ -43,6 +49,8 @@ class CropJoints(NamedTuple):
     """If it can, the probability that it is near `xy_crop_px`."""
     similarity: Float[Array, "batch joint"]
     """If it can, the keypoint similarity to the truth that the heatmap expects."""
+    features: Float[Array, "batch feature"] | None = None
+    """The backbone's, averaged over the head, the body and the box. The age head reads them."""
 
 
 class CropNetwork(nnx.Module):
@@ -69,12 +77,13 @@ class CropNetwork(nnx.Module):
 
         The person's box is centred in the crop. Its size says which of two people is meant.
         """
-        logits, x = self._heatmaps(crops, box_size_px)
+        logits, x, _ = self._heatmaps(crops, box_size_px)
         return logits, self._presence(x, jax.lax.stop_gradient(logits))
 
     def _heatmaps(
         self, crops: Shaped[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
-    ) -> tuple[Float[Array, "batch joint row column"], Float[Array, "batch row column channel"]]:
+    ) -> tuple[Float[Array, "batch joint row column"], Array, Array]:
+        """Also the maps of the hourglass and of the backbone."""
         images = normalise_rgb(crops)
         in_box = _box_mask(box_size_px, crops.shape[1:3], 2 * self.cell_px)
         blocks = self.trunk(images, in_box * self.box_prompt[...])
@@ -87,13 +96,15 @@ class CropNetwork(nnx.Module):
         x = unfold(self.from_trunk(features)) + self.from_pixels(jnp.concatenate(detail, axis=-1))
         x = standardise(self.hourglass(x))
         # Peaks need logits some ten apart, which a unit-scale layer takes long to reach.
-        return 3 * jnp.moveaxis(self.to_heatmaps(x), -1, 1), x
+        return 3 * jnp.moveaxis(self.to_heatmaps(x), -1, 1), x, features
 
     def find_joints(
         self, crops: Shaped[Array, "batch height width 3"], box_size_px: Float[Array, "batch 2"]
     ) -> CropJoints:
-        logits, x = self._heatmaps(crops, box_size_px)
-        return self.decode(logits, self._presence(x, logits), box_size_px)
+        logits, x, maps = self._heatmaps(crops, box_size_px)
+        presence = self._presence(x, logits)
+        features = self._pooled(maps, logits, presence, box_size_px)
+        return self.decode(logits, presence, box_size_px)._replace(features=features)
 
     def decode(
         self,
@@ -116,14 +127,38 @@ class CropNetwork(nnx.Module):
         """From the mean heatmaps of each crop and its mirror image."""
         swap, count = Skeleton(self.config.joints).mirror, len(crops)
         both = jnp.concatenate([crops, crops[:, :, ::-1]])
-        logits, x = self._heatmaps(both, jnp.tile(box_size_px, (2, 1)))
+        logits, x, maps = self._heatmaps(both, jnp.tile(box_size_px, (2, 1)))
         heatmaps, presence = probabilities(logits), self._presence(x, logits)
+        features = self._pooled(maps, logits, presence, jnp.tile(box_size_px, (2, 1)))
         mean = (heatmaps[:count] + heatmaps[count:, swap, :, ::-1]) / 2
         presence = (presence[:count] + presence[count:, swap]) / 2
-        return self.decode(jnp.log(mean + 1e-30), presence, box_size_px)
+        found = self.decode(jnp.log(mean + 1e-30), presence, box_size_px)
+        return found._replace(features=(features[:count] + features[count:]) / 2)
 
     def to_cells(self, xy_crop_px: Float[Array, "*batch 2"]) -> Float[Array, "*batch 2"]:
         return (xy_crop_px + 0.5) / self.cell_px - 0.5
+
+    def _pooled(
+        self,
+        maps: Float[Array, "batch patch_row patch_column channel"],
+        logits: Float[Array, "batch joint row column"],
+        presence_logits: Float[Array, "batch joint"],
+        box_size_px: Float[Array, "batch 2"],
+    ) -> Float[Array, "batch feature"]:
+        """Softened heatmaps say where this person is: a child's box often holds a parent too."""
+        batch, rows, columns, channels = maps.shape
+        near = jax.nn.sigmoid(presence_logits)[..., None, None] * probabilities(logits / 2)
+        near = near.reshape(batch, -1, rows, 2, columns, 2).sum((3, 5))
+        head, body = (
+            near[:, np.isin(self.config.joints, names)].sum(1)
+            for names in (COCO.joints[:5], COCO.joints[5:])
+        )
+        patch_px = 2 * self.cell_px
+        box = _box_mask(box_size_px, (rows * patch_px, columns * patch_px), patch_px)[..., 0] + 1
+        weights = jnp.stack([head, body, box], axis=1).reshape(batch, 3, -1)
+        weights /= weights.sum(-1, keepdims=True) + 1e-6
+        pooled = product(weights, maps.reshape(batch, -1, channels), jnp.float32)
+        return pooled.reshape(batch, -1)
 
     def _presence(
         self,

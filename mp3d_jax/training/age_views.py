@@ -1,0 +1,128 @@
+"""What a frozen crop network makes of people whose age is labelled."""
+
+import dataclasses
+import functools
+import hashlib
+import zlib
+from pathlib import Path
+
+import jax
+import numpy as np
+from PIL import Image
+from rich.console import Console
+from rich.progress import track
+
+from mp3d_jax.datasets.ages import AgeLabels
+from mp3d_jax.datasets.batches import Example, stack
+from mp3d_jax.datasets.builders import Reader
+from mp3d_jax.datasets.examples import Photo
+from mp3d_jax.datasets.person_crops import CropAugmentation, PersonCrops
+from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.skeletons import Skeleton
+from mp3d_jax.io.files import replacing
+from mp3d_jax.models.keypoints.age_head import AGES
+from mp3d_jax.models.keypoints.crop_network import CropNetworkConfig
+from mp3d_jax.runtime import compute_dtype
+from mp3d_jax.training.recipe import Batch
+from mp3d_jax.weights.folder import read_folder
+from mp3d_jax.weights.registry import load_network
+
+_SAME_BOX_IOU = 0.9
+_MILD = CropAugmentation(
+    log_scale=0.06, rotation_chance=0.15, occluder_chance=0.1, low_resolution_chance=0.08
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Views:
+    """Each labelled person, as the crop network sees them at several sizes."""
+
+    reader: Reader
+    labels: Path
+    """A table of ages, as in data/README.md."""
+    model: str = "default"
+    """Whose crop network is read. The head is of use with that one only."""
+    counts: tuple[int, int] = (2, 6)
+    """Of an adult and of a child, since children are few."""
+    other_crop_px: tuple[int, int] = (140, 238)
+    """The size of half of the crops: that of `fast` and of video."""
+    shrunk_chance: float = 0.4
+    shrunk_px: tuple[float, float] = (28, 110)
+    """People so small cannot be labelled, so large ones are shrunk to stand in."""
+    augmentation: CropAugmentation = _MILD
+
+
+@functools.lru_cache(maxsize=1)
+def read_views(views: Views, data: Path) -> Batch:
+    """Kept in the data folder, under a digest of the settings, the labels and the weights."""
+    labels, folder = AgeLabels(views.labels, AGES), read_folder(views.model)
+    network = load_network(folder, "keypoints", compute_dtype())
+    if not isinstance(network.config, CropNetworkConfig):
+        raise Mp3dError(f"{views.model} has no crop network. Give a model such as default.")
+    settings = dataclasses.replace(views, labels=Path(), model=""), network.config
+    digest = hashlib.sha256(repr(settings).encode() + views.labels.read_bytes())
+    for _, tensor in sorted(folder.parts["keypoints"].tensors.items()):
+        digest.update(tensor.tobytes())
+    cached = data / "prepared" / f"ages_{digest.hexdigest()[:12]}.npz"
+    if not cached.exists():
+        read = jax.jit(lambda network, *inputs: network.find_joints(*inputs).features)
+        cutter = PersonCrops(
+            views.reader.skeleton(data), Skeleton(network.config.joints), network.config.margin
+        )
+        rows = []
+        for photo in track(views.reader.read(data), "Views", console=Console(stderr=True)):
+            ages, seed = (
+                labels.of(photo.name, photo.boxes_xyxy_px, _SAME_BOX_IOU),
+                zlib.crc32(photo.name.encode()),
+            )
+            for person in np.flatnonzero(ages >= 0).tolist():
+                rng, count = (
+                    np.random.default_rng([seed, person]),
+                    views.counts[int(ages[person] > 0)],
+                )
+                for _ in range(count):
+                    view = _view(views, network.config, cutter, photo, person, rng)
+                    features = read(network, view["crop"][None], view["box_size_px"][None])
+                    row = {
+                        "features": np.asarray(features, np.float16)[0],
+                        "box_px": view["box_px"],
+                    }
+                    row |= {"age": ages[person], "weight": np.float32(1 / count)}
+                    rows.append(
+                        row
+                        | {
+                            "photo": np.int32(seed >> 1),
+                            "person": np.int32(person),
+                            "crop_px": np.int32(len(view["crop"])),
+                        }
+                    )
+        if not rows:
+            raise Mp3dError(f"{views.labels} has none of the people of {views.reader}.")
+        with replacing(cached) as partial, partial.open("wb") as file:
+            np.savez(file, **stack(rows))
+    with np.load(cached) as stored:
+        return dict(stored)
+
+
+def _view(
+    views: Views,
+    config: CropNetworkConfig,
+    cutter: PersonCrops,
+    photo: Photo,
+    person: int,
+    rng: np.random.Generator,
+) -> Example:
+    box_px = whole_px = float(np.ptp(photo.boxes_xyxy_px[person].reshape(2, 2), axis=0).max())
+    if rng.random() < views.shrunk_chance:
+        box_px = min(box_px, np.exp(rng.uniform(*np.log(views.shrunk_px))))
+    size_px = config.crop_size_px if rng.random() < 0.5 else views.other_crop_px
+    size_px = config.small_crop_size_px if box_px < config.small_box_px else size_px
+    view = cutter.augmented(photo, person, size_px, views.augmentation, rng)
+    scale = np.linalg.norm(view["T_image_crop"][:, 0]) * box_px / whole_px
+    if box_px < whole_px and scale < 1:
+        few = tuple(max(round(scale * side), 1) for side in size_px)
+        small = Image.fromarray(np.ascontiguousarray(view["crop"])).resize(
+            few, Image.Resampling.BOX
+        )
+        view["crop"] = np.asarray(small.resize(size_px, Image.Resampling.BILINEAR))
+    return view | {"box_px": np.float32(scale * view["box_size_px"].max())}
