@@ -158,7 +158,8 @@ def _size_photos(
 
 def _kind(shot: Shot) -> tuple:
     """Photos of one kind and size run in one program."""
-    return len(shot.camera.distortion), shot.frames[0].joints_view is None
+    people = shot.frames[0]
+    return len(shot.camera.distortion), people.joints_view is None, people.age_log_odds is None
 
 
 def _prior(shot: Shot) -> Camera:

@@ -8,9 +8,15 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.functional.sizing import STANDARD_HEIGHT_M
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import Skeleton
-from mp3d_jax.scene import Camera, FocalSource, Frame
+from mp3d_jax.placement.choices import AGE_LOG_SIZES
+from mp3d_jax.scene import Camera, FocalSource, Frame, Person
+
+_CHILD_M = 1.5
+_SAVED_LOG_ODDS = 7 * np.diag(AGE_LOG_SIZES < 0).astype(np.float32)
+"""For each age. A saved child's height stands in for their looks, which a result does not keep."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,6 +61,7 @@ def from_saved(
     """What an earlier run started from: its 2D joints before they were smoothed."""
     for shot, frames in enumerate(shots):
         given = all(person.joints_detected is None for frame in frames for person in frame.people)
+        children = any(_age(person) for frame in frames for person in frame.people)
         for frame in frames:
             _check(frame)
             people = [person for person in frame.people if person.score >= min_score]
@@ -69,6 +76,7 @@ def from_saved(
                 np.array([p.score for p in people], float),
                 np.where(seen[..., None], xy_px, 0),
                 np.where(seen, np.minimum(confidence, 1), 0),
+                age_log_odds=_SAVED_LOG_ODDS[list(map(_age, people))] if children else None,
             )
             camera = frame.camera
             origin = Origin(
@@ -90,6 +98,13 @@ def from_saved(
                 zoom=frame.zoom,
             )
             yield origin, detections
+
+
+def _age(person: Person) -> int:
+    """The nearest of placement's sizes, with 0 for an adult and for a height that was given."""
+    if person.height_source != "estimated" or not 0 < (person.height or 0) < _CHILD_M:
+        return 0
+    return int(abs(STANDARD_HEIGHT_M * np.exp(AGE_LOG_SIZES) - person.height).argmin())
 
 
 def _check(frame: Frame) -> None:

@@ -171,3 +171,17 @@ def test_a_saved_result_keeps_the_lens_that_its_pictures_showed(estimator):
         "estimated",
     )
     assert frame.people[0].joints_camera[:, 2].mean() == pytest.approx(8, rel=0.1)
+
+
+def test_a_saved_child_stays_one(estimator):
+    people = detections(XY[0, :1])
+    image = KeypointImage(
+        "", *SIZE, people.joints_image, people.confidence, people.score, people.box
+    )
+    scene = estimator.lift([image], intrinsics=LENS)
+    [frame] = scene.frames
+    child = dataclasses.replace(frame.people[0], height=1.15, height_source="estimated")
+    scene = dataclasses.replace(scene, frames=(dataclasses.replace(frame, people=(child,)),))
+    [again] = estimator.lift(scene).frames[0].people
+    assert again.height == pytest.approx(1.15, abs=0.08)
+    assert again.joints_camera[:, 2].mean() == pytest.approx(4 * 1.15 / 1.72, rel=0.1)
