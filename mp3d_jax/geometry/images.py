@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 import flax.struct
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, Shaped
+from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
 from mp3d_jax.geometry.arrays import Values, namespace
 from mp3d_jax.geometry.crops import OUTSIDE_RGB, transform
@@ -18,6 +19,7 @@ Region = tuple[int, int, int, int]
 _LEAST_STEP = 0.85
 """A view reads the coarsest level on which its pixels are at least so many cells apart."""
 _COARSEST_PX = 64
+_MAP_STEPS, _WEIGHT_STEPS = np.array([2**13, 2**13, 2**8], np.float32), 2**8
 
 
 @flax.struct.dataclass
@@ -46,8 +48,18 @@ def mipmap(pixels: Shaped[Array, "height width 3"], size_px: Int[Values, "2"]) -
 def resample(
     image: Mipmap, T_image_view: Float[Values, "2 3"], size_px: Size
 ) -> Float[Array, "height width 3"]:
-    """Bilinear, and differentiable in both the pixels and the map."""
-    (a, b, x0), (c, d, y0) = jnp.asarray(T_image_view, jnp.float32)
+    """Bilinear, and differentiable in both the pixels and the map.
+
+    Bytes are read in fixed point, as by a GPU's texture unit, so that every program gets the same
+    bits. In bfloat16, a network would amplify the least difference until some joints move.
+    """
+
+    def fixed(x: Array, steps: ArrayLike) -> Array:
+        if image.cells.dtype != jnp.uint8:
+            return x
+        return jnp.round(x * steps) / steps + (x - jax.lax.stop_gradient(x))
+
+    (a, b, x0), (c, d, y0) = fixed(jnp.asarray(T_image_view, jnp.float32), _MAP_STEPS)
     room = jnp.minimum(image.size_px.min(), image.size_px.max() / _COARSEST_PX)
     step = jnp.minimum(jnp.sqrt(abs(a * d - b * c) + 1e-12) / _LEAST_STEP, room)
     level = jnp.sum(step >= 2 ** np.arange(1, len(image.shapes)))
@@ -60,7 +72,8 @@ def resample(
         low = jnp.floor(cell).astype(jnp.int32)
         # The edge fades over one pixel, or a moving box would change its crop in jumps.
         inside = jnp.clip(jnp.minimum(position + 1.5, side_px + 0.5 - position), 0, 1)
-        return low, jnp.minimum(low + 1, last), (cell - low)[..., None], inside[..., None]
+        share, inside = (fixed(x, _WEIGHT_STEPS)[..., None] for x in (cell - low, inside))
+        return low, jnp.minimum(low + 1, last), share, inside
 
     column, row = jnp.arange(size_px[0]), jnp.arange(size_px[1])[:, None]
     left, right, across, in_x = taps(a * column + b * row + x0, image.size_px[0])

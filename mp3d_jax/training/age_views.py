@@ -4,7 +4,9 @@ import dataclasses
 import functools
 import hashlib
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -70,36 +72,29 @@ def read_views(views: Views, data: Path) -> Batch:
             views.reader.skeleton(data), Skeleton(network.config.joints), network.config.margin
         )
         rows = []
-        for photo in track(views.reader.read(data), "Views", console=Console(stderr=True)):
-            ages, seed = (
-                labels.of(photo.name, photo.boxes_xyxy_px, _SAME_BOX_IOU),
-                zlib.crc32(photo.name.encode()),
-            )
+        photos: Iterable[Any] = views.reader.read(data)
+        for photo in track(photos, "Views", console=Console(stderr=True)):
+            ages = labels.of(photo.name, photo.boxes_xyxy_px, _SAME_BOX_IOU)
+            seed = zlib.crc32(photo.name.encode())
             for person in np.flatnonzero(ages >= 0).tolist():
-                rng, count = (
-                    np.random.default_rng([seed, person]),
-                    views.counts[int(ages[person] > 0)],
-                )
-                for _ in range(count):
+                rng = np.random.default_rng([seed, person])
+                for _ in range(count := views.counts[int(ages[person] > 0)]):
                     view = _view(views, network.config, cutter, photo, person, rng)
                     features = read(network, view["crop"][None], view["box_size_px"][None])
-                    row = {
+                    row: dict[str, Any] = {
                         "features": np.asarray(features, np.float16)[0],
                         "box_px": view["box_px"],
+                        "age": ages[person],
+                        "weight": np.float32(1 / count),
+                        "photo": np.int32(seed >> 1),
+                        "person": np.int32(person),
+                        "crop_px": np.int32(len(view["crop"])),
                     }
-                    row |= {"age": ages[person], "weight": np.float32(1 / count)}
-                    rows.append(
-                        row
-                        | {
-                            "photo": np.int32(seed >> 1),
-                            "person": np.int32(person),
-                            "crop_px": np.int32(len(view["crop"])),
-                        }
-                    )
+                    rows.append(row)
         if not rows:
             raise Mp3dError(f"{views.labels} has none of the people of {views.reader}.")
         with replacing(cached) as partial, partial.open("wb") as file:
-            np.savez(file, **stack(rows))
+            np.savez(file, allow_pickle=False, **stack(rows))
     with np.load(cached) as stored:
         return dict(stored)
 
@@ -120,9 +115,9 @@ def _view(
     view = cutter.augmented(photo, person, size_px, views.augmentation, rng)
     scale = np.linalg.norm(view["T_image_crop"][:, 0]) * box_px / whole_px
     if box_px < whole_px and scale < 1:
-        few = tuple(max(round(scale * side), 1) for side in size_px)
+        few = [max(round(scale * side), 1) for side in size_px]
         small = Image.fromarray(np.ascontiguousarray(view["crop"])).resize(
             few, Image.Resampling.BOX
         )
         view["crop"] = np.asarray(small.resize(size_px, Image.Resampling.BILINEAR))
-    return view | {"box_px": np.float32(scale * view["box_size_px"].max())}
+    return view | {"box_px": np.array(scale * view["box_size_px"].max(), "f4")}

@@ -36,7 +36,7 @@ def test_shrinking_averages_and_padding_is_never_read():
 def test_inference_cuts_the_crop_that_training_does():
     T, _ = crops.crop_around(np.array([100, 50, 107, 63.0]), (10, 12), 1.05)
     np.testing.assert_allclose(
-        view(NOISE, T), crops.cut(Image.fromarray(NOISE), T, (10, 12)), atol=1.01
+        view(NOISE, T), crops.cut(Image.fromarray(NOISE), T, (10, 12)), atol=2
     )
 
 
