@@ -19,7 +19,7 @@ settings.register_profile("quick", max_examples=25, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 # Most of the suite's time would go into optimising programs that run once.
-_QUICK_TO_COMPILE = "--xla_backend_optimization_level=0"
+_QUICK_TO_COMPILE = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does not know.
     _QUICK_TO_COMPILE += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _QUICK_TO_COMPILE)

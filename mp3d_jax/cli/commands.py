@@ -15,7 +15,7 @@ from mp3d_jax.cli.options import Ids, Options, SharedOptions
 from mp3d_jax.cli.terminal import Terminal
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import COCO, Skeleton
-from mp3d_jax.io.files import file_error, writing
+from mp3d_jax.io.files import file_error, stamp, writing
 from mp3d_jax.io.media.reading import count_pictures
 from mp3d_jax.io.media.span import Span
 from mp3d_jax.io.results import folder as results
@@ -197,7 +197,8 @@ def _save_all(
     terminal.say(f"Wrote {path} (images: {len(scene.frames)}, people: {people})")
     drawn = None
     if journal and journal.is_dir() and os.access(journal, os.W_OK) and not options.no_pictures:
-        drawn = Drawn(journal, path, sources_of(scene.frames))
+        body = options.body and [stamp(file) for file in sorted(Path(options.body).iterdir())]
+        drawn = Drawn(journal, path, sources_of(scene.frames), (options.mesh, body))
     if not interrupted:
         with terminal.reporting():
             results.clear_folder(scene, options.out, [*inputs, *(drawn.paths if drawn else ())])

@@ -35,7 +35,7 @@ class SharedOptions:
     rotate: Annotated[int | None, tyro.conf.arg(metavar="90|180|270")] = None
     """Turn the footage clockwise, and your intrinsics, boxes and keypoints with it."""
     model: Annotated[str, tyro.conf.arg(metavar="NAME_OR_DIR")] = "default"
-    """default, accurate, fast, mubynet, or a folder from train.py or mp3d import."""
+    """default, accurate, fast, mubynet, vitpose, or a folder from train.py or mp3d import."""
     min_score: Annotated[float | None, tyro.conf.arg(metavar="S")] = None
     """Leave out people who score lower. By default predict drops the doubtful, and lift nobody."""
     smooth: Annotated[str, tyro.conf.arg(metavar="auto|off|HZ")] = "auto"

@@ -53,7 +53,7 @@ def placed_in_windows(
         part, times = shot.part(range(seen.start, seen.stop)), clock[seen]
         smooth = settings.smooth != "off"
         [placed] = lifting([unswapped(part, times, lifting.sighted) if smooth else part], settings)
-        placed = _resized(placed, part, builds)
+        placed = _resized(placed, part, builds, settings.camera_height is None)
         if smooth:
             bones_m = {person: build.bones_m for person, build in builds.items()}
             placed = smoothed(placed, part, times, skeleton, settings.hz, bones_m)
@@ -99,8 +99,10 @@ def _builds(
     return builds
 
 
-def _resized(placed: PlacedShot, shot: Shot, builds: dict[int, _Build]) -> PlacedShot:
-    """Scaled about the camera's centre, everyone keeps their pixels. The floor goes with them."""
+def _resized(
+    placed: PlacedShot, shot: Shot, builds: dict[int, _Build], free_floor: bool
+) -> PlacedShot:
+    """Scaled about the camera's centre, everyone keeps their pixels. A free floor goes with them."""
     ids, height_m, measured = (
         np.concatenate(shot.ids),
         placed.height_m.copy(),
@@ -109,7 +111,7 @@ def _resized(placed: PlacedShot, shot: Shot, builds: dict[int, _Build]) -> Place
     for person in builds.keys() & set(ids.tolist()):
         height_m[ids == person], measured[ids == person], _ = builds[person]
     scale = height_m / placed.height_m
-    usual = float(np.median(scale)) if len(scale) else 1.0
+    usual = float(np.median(scale)) if free_floor and len(scale) else 1.0
     return dataclasses.replace(
         placed,
         joints_m=placed.joints_m * scale[:, None, None],

@@ -59,9 +59,9 @@ def from_saved(
     shots: Sequence[Sequence[Frame]], skeleton: Skeleton, min_score: float
 ) -> Iterator[tuple[Origin, People]]:
     """What an earlier run started from: its 2D joints before they were smoothed."""
+    children = any(_age(person) for frames in shots for frame in frames for person in frame.people)
     for shot, frames in enumerate(shots):
         given = all(person.joints_detected is None for frame in frames for person in frame.people)
-        children = any(_age(person) for frame in frames for person in frame.people)
         for frame in frames:
             _check(frame)
             people = [person for person in frame.people if person.score >= min_score]

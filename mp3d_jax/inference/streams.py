@@ -29,6 +29,7 @@ class _Known:
     filter: CausalFilter
     frames: int = 0
     height_m: float = 0.0
+    age_log_odds: np.ndarray | float = 0.0
 
 
 class LiveShot:
@@ -51,6 +52,12 @@ class LiveShot:
         assert origin.colours is not None
         found = people.box, people.joints_image, people.confidence
         ids = self.tracker.update(*found, self._time_s, origin.colours)[0]
+        self._known = {
+            track.identity: self._known.get(track.identity)
+            or _Known(CausalFilter(self._settings.hz))
+            for track in self.tracker.tracks
+        }
+        people = self._with_mean_looks(people, ids)
         zoom, origin = origin.zoom, dataclasses.replace(origin, ids=ids, zoom=1.0)
         self._frames += 1
         self._still &= origin.stayed is not False
@@ -77,11 +84,6 @@ class LiveShot:
             floor = Floor(_direction(self._floor[:3]), float(self._floor[3] / self._floor[4]))
         camera = dataclasses.replace(camera, up=_direction(self._up), up_sd=frame.camera.up_sd)
 
-        self._known = {
-            track.identity: self._known.get(track.identity)
-            or _Known(CausalFilter(self._settings.hz))
-            for track in self.tracker.tracks
-        }
         frame = dataclasses.replace(
             frame,
             camera=camera,
@@ -90,6 +92,16 @@ class LiveShot:
             still=self._still and bool(origin.stayed),
         )
         return zoomed(frame, zoom)
+
+    def _with_mean_looks(self, people: People, ids: np.ndarray) -> People:
+        """So that nobody is a child in one frame and an adult in the next."""
+        if people.age_log_odds is None:
+            return people
+        means = np.array(people.age_log_odds)
+        for row, known in enumerate(self._known[i] for i in ids.tolist()):
+            known.age_log_odds += (means[row] - known.age_log_odds) / (known.frames + 1)
+            means[row] = known.age_log_odds
+        return people.replace(age_log_odds=means)
 
     def _firm_up(self, new: Camera) -> None:
         """The mean of the readings, which at best are worth two."""

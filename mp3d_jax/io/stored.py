@@ -7,6 +7,7 @@ import itertools
 import mmap
 import pickle
 import tempfile
+import types
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO, TypeVar
@@ -17,6 +18,7 @@ Item = TypeVar("Item")
 
 MOST_IN_MEMORY = 4096
 _PAGE_ITEMS, _CACHED_PAGES = 32, 4
+_CODE = type, types.FunctionType, types.BuiltinFunctionType
 
 
 def stored(items: Iterable[Item]) -> Sequence[Item]:
@@ -85,14 +87,14 @@ class _Pages:
         self.count = 0
         self._file: BinaryIO | None = None
         self._pages: list[slice | bytes] = []
-        self._images: list[np.ndarray] = []
+        self._kept: dict[int, Any] = {}
         self._held: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         while page := tuple(itertools.islice(items, _PAGE_ITEMS)):
             self.count += len(page)
-            _Pickler(data := io.BytesIO(), self._images).dump(page)
+            _Pickler(data := io.BytesIO(), self._kept).dump(page)
             self._pages.append(self._written(data.getvalue()))
         # Not a method, whose cycle would keep the file until the next collection.
-        read = functools.partial(_read, self._file, self._pages, self._images)
+        read = functools.partial(_read, self._file, self._pages, self._kept)
         self._page = functools.lru_cache(_CACHED_PAGES)(read)
 
     def item(self, index: int) -> Any:
@@ -113,31 +115,43 @@ class _Pages:
 
 
 class _Pickler(pickle.Pickler):
-    """Images stay where they are: in the caller's memory, or in a `Spool`."""
+    """Images, classes and functions stay in memory. So the file names no code to be run."""
 
-    def __init__(self, file: io.BytesIO, images: list[np.ndarray]) -> None:
+    def __init__(self, file: io.BytesIO, kept: dict[int, Any]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._images = images
+        self._kept = kept
 
     def persistent_id(self, value: Any) -> int | None:
-        if type(value) is not np.ndarray or value.dtype != np.uint8:
+        image = type(value) is np.ndarray and value.dtype == np.uint8
+        if not (image or isinstance(value, _CODE)):
             return None
-        self._images.append(value)
-        return len(self._images) - 1
+        self._kept[id(value)] = value
+        return id(value)
+
+    def reducer_override(self, value: Any) -> Any:
+        """A change to a copy would be lost in silence, so its arrays are read-only."""
+        if type(value) is not np.ndarray:
+            return NotImplemented
+        view = np.asarray(value, order="C").view()
+        view.flags.writeable = False
+        return view.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: io.BytesIO, images: list[np.ndarray]) -> None:
+    def __init__(self, file: io.BytesIO, kept: dict[int, Any]) -> None:
         super().__init__(file)
-        self._images = images
+        self._kept = kept
 
-    def persistent_load(self, place: int) -> np.ndarray:
-        return self._images[place]
+    def persistent_load(self, place: int) -> Any:
+        return self._kept[place]
+
+    def find_class(self, module: str, name: str) -> Any:
+        raise pickle.UnpicklingError(f"{module}.{name} is not among what was stored.")
 
 
-def _read(file: Any, pages: list[slice | bytes], images: list[np.ndarray], page: int) -> tuple:
+def _read(file: Any, pages: list[slice | bytes], kept: dict[int, Any], page: int) -> tuple:
     if isinstance(data := pages[page], slice):
         # A mapping has no position, which threads and forked workers would share.
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
             data = whole[data]
-    return _Unpickler(io.BytesIO(data), images).load()
+    return _Unpickler(io.BytesIO(data), kept).load()

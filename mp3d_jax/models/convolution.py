@@ -16,6 +16,7 @@ from mp3d_jax.models.winograd import winograd
 _PATCH_CHANNELS = 128
 # Below these, transforming the map and the kernel costs about what Winograd's method saves.
 _WINOGRAD_CHANNELS, _WINOGRAD_CELLS = 256, 3000
+_ROI_BINS = 14
 
 
 class Conv(nnx.Module):
@@ -49,8 +50,13 @@ def convolve(
             return matmul(x[:, ::stride, ::stride], kernel[0, 0], dtype)
         # XLA convolves in float32 whatever it is given; only matrix products use bfloat16.
         if dtype == jnp.bfloat16 and groups == 1 and inputs >= _PATCH_CHANNELS:
-            large = inputs >= _WINOGRAD_CHANNELS and x.size >= _WINOGRAD_CELLS * inputs
-            if (size, stride) == (3, 1) and large:
+            # RoIs count together, but an image's rounding must not depend on its batch.
+            cells = x.shape[1] * x.shape[2] * (len(x) if max(x.shape[1:3]) <= _ROI_BINS else 1)
+            if (
+                (size, stride) == (3, 1)
+                and inputs >= _WINOGRAD_CHANNELS
+                and cells >= _WINOGRAD_CELLS
+            ):
                 return winograd(x, kernel)
             if stride == 1:
                 return _by_patches(x, kernel)

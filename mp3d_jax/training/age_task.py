@@ -24,7 +24,7 @@ from mp3d_jax.models.keypoints.age_head import AGES, AgeHead, AgeHeadConfig, tru
 from mp3d_jax.placement.choices import AGE_SHARES
 from mp3d_jax.training.age_views import Views, read_views
 from mp3d_jax.training.recipe import Batch, Goal, Metrics, Run, Task
-from mp3d_jax.weights.folder import Part
+from mp3d_jax.weights.folder import Part, read_folder
 from mp3d_jax.weights.registry import export_network
 
 _SMALL_PX = 60
@@ -125,6 +125,10 @@ class AgeTask(Task[Folds]):
             metrics[f"children_found{name}"] = _mean(taken, weight * (rows & child))
             metrics[f"adults_mistaken{name}"] = _mean(taken, weight * (rows & ~child))
         return metrics
+
+    def carried(self) -> dict[str, Part]:
+        """The head is of use only with the crop network whose features it was trained on."""
+        return {"keypoints": read_folder(self.views.model).parts["keypoints"]}
 
     def export(self, model: Folds) -> dict[str, Part]:
         gain, shift, half_px = model.calibrated()

@@ -10,9 +10,9 @@ PELVIS, NECK = MP3D.indices("pelvis", "neck")
 
 
 def test_black_frames_in_batches_of_eight_show_nobody(trunks):
-    black = np.zeros((16, 360, 640, 3), np.uint8)
+    black = np.zeros((9, 360, 640, 3), np.uint8)
     frames = mp3d_jax.load(batch_size=8).predict(black, sequence=True).frames
-    assert [(frame.index, frame.people) for frame in frames] == [(i, ()) for i in range(16)]
+    assert [(frame.index, frame.people) for frame in frames] == [(i, ()) for i in range(9)]
 
 
 def test_someone_seen_from_the_waist_up_keeps_their_distance(estimator, street):

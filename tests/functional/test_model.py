@@ -50,7 +50,7 @@ def test_it_agrees_with_predict_and_is_finite_with_nobody(name, trunks, estimato
         assert people.depth_sd[0, slot] == pytest.approx(person.depth_sd, rel=0.05)
 
 
-def test_gradients_agree_with_finite_differences(tiny):
+def test_gradients_agree_with_finite_differences(tiny, unchecked):
     def depth(inputs):
         people = tiny.apply(inputs["params"], inputs["images"], inputs["focal"])
         return jnp.sum(people.valid * people.joints_camera[..., 2].mean(axis=-1))

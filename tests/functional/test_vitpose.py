@@ -55,7 +55,7 @@ def test_heatmaps_from_boxes_match_transformers(stage, crops, monkeypatch):
 
     @nnx.jit
     def run(stage, crops):
-        image = mipmap(jnp.asarray(IMAGE), SIZE_PX)
+        image = mipmap(jnp.asarray(IMAGE, jnp.float32), SIZE_PX)
         pixels = jax.vmap(resample, (None, 0, None))(image, crops.T_image_crop, CROP_SIZE_PX)
         pixels = stage.read(pixels, crops)
         return stage.keypoints(pixels), stage.keypoints.find_joints_twice(pixels, crops.box_size_px)

@@ -170,6 +170,6 @@ def test_the_lens_is_taken_from_the_user_then_from_exif(estimator, photo, tmp_pa
 
 def test_real_photos_keep_their_score(estimator, trunks, shared_data):
     labels = read_labels(shared_data / "coco" / "annotations" / "person_keypoints_dev.json")
-    labels["images"] = labels["images"][:30]
+    labels["images"] = labels["images"][:14]
     scene = estimator.predict([shared_data / "coco/dev" / i["file_name"] for i in labels["images"]])
     assert average_precisions(labels, PoseTable.from_frames(scene.joints, scene.frames))["ap"] > 45

@@ -26,6 +26,7 @@ from tests.training import shrunk
 ROOT = Path(__file__).parents[2]
 # The last two have all the losses of the crop network's and HG-RCNN's other configs.
 STEPS = (
+    "age",
     "lifter_placed",
     "lifter_h36m_true",
     "body",
@@ -51,16 +52,25 @@ def lens_batch(config):
     return labels | {name: np.zeros(x.shape, x.dtype) for name, x in shapes.items()}
 
 
+def age_batch():
+    numbers = dict.fromkeys(("age", "photo", "person", "crop_px"), np.arange(8) % 4)
+    return numbers | dict.fromkeys(("box_px", "weight"), np.ones(8)) | {"features": np.eye(8)}
+
+
 def collectives(name, data):
     recipe = load_recipe(ROOT / "configs" / f"{name}.py")
-    recipe = recipe if name == "lens" else shrunk.shrink(recipe, data)
+    recipe = recipe if name in ("lens", "age") else shrunk.shrink(recipe, data)
     task = recipe.task
     if name == "finetune_lifter":
         lifter = replace(task.lifter, joints=("nose",), root="nose", width=8, blocks=1)
         task = replace(task, lifter=lifter, start_from=None)
     task = task.resolved(data)
     recipe = replace(recipe, task=task, run=replace(recipe.run, batch_size=8))
-    batch = lens_batch(task.network) if name == "lens" else next(task.batches(data, recipe.run))
+    if name == "age":
+        batch = age_batch()
+        mock.patch("mp3d_jax.training.age_task.read_views", lambda *_: batch).start()
+    else:
+        batch = lens_batch(task.network) if name == "lens" else next(task.batches(data, recipe.run))
     # The networks choose their kernels by this.
     with mock.patch.object(jax, "default_backend", lambda: "gpu"), precision("bfloat16"):
         shapes = nnx.eval_shape(lambda: task.build(nnx.Rngs(0)))

@@ -43,7 +43,8 @@ def start(data):
     tensors["presence_bias"] = np.full_like(tensors["presence_bias"], 50)  # It sees every joint.
     part = Part("crop_network", dataclasses.asdict(task.network), task.trunk, {}, tensors)
     default = read_folder("default")
-    write_folder(ModelFolder(default.kind, default.parts | {"keypoints": part}), data / "tiny")
+    parts = {name: x for name, x in default.parts.items() if name != "age"} | {"keypoints": part}
+    write_folder(ModelFolder(default.kind, parts), data / "tiny")
     return str(data / "tiny")
 
 

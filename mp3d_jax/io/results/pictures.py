@@ -36,9 +36,10 @@ _PIECE_FRAMES = 64
 class Drawn:
     """The pictures of one `poses.json` that are finished, as noted in a journal's folder."""
 
-    def __init__(self, journal: Path, poses: Path, sources: Iterable[str]) -> None:
+    def __init__(self, journal: Path, poses: Path, sources: Iterable[str], style: object) -> None:
+        """`style` is whatever else decides how they look."""
         self.journal, self.paths = journal, set[str]()
-        basis = file_digest(poses), [stamp(path) for path in (__file__, *sorted(sources))]
+        basis = file_digest(poses), style, [stamp(path) for path in (__file__, *sorted(sources))]
         self._key = hashlib.sha256(ascii(basis).encode()).hexdigest()[:32]
         with contextlib.suppress(OSError), (journal / DRAWN).open(errors="replace") as lines:
             for line in lines:
