@@ -102,7 +102,7 @@ def _builds(
 def _resized(
     placed: PlacedShot, shot: Shot, builds: dict[int, _Build], free_floor: bool
 ) -> PlacedShot:
-    """Scaled about the camera's centre, everyone keeps their pixels. A free floor goes with them."""
+    """Scaled about the camera's centre, everyone keeps their pixels. A free floor follows."""
     ids, height_m, measured = (
         np.concatenate(shot.ids),
         placed.height_m.copy(),
