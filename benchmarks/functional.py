@@ -80,8 +80,8 @@ def derivatives(name: str) -> None:
     inputs = [image, np.float32(550), np.float32(2)]
     both = jax.jit(jax.value_and_grad(depth, (1, 2, 3)))
     gradients = jax.device_get(both(model.params, *inputs)[1])
-    # The pixels move along their own gradient, by a quarter of a grey level at most.
-    steps = 0.25 * gradients[0] / abs(gradients[0]).max(), np.float32(2), np.float32(0.05)
+    # The pixels move along their own gradient, by a hundredth of a grey level at most.
+    steps = 0.01 * gradients[0] / abs(gradients[0]).max(), np.float32(2), np.float32(0.05)
     for i, (what, step) in enumerate(zip(("the pixels", "focal", "a term"), steps, strict=True)):
         after, before = (
             both(model.params, *(x + sign * step if j == i else x for j, x in enumerate(inputs)))[0]
