@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float, Int
 
+from mp3d_jax.geometry.arrays import largest
 from mp3d_jax.geometry.images import Letterbox, Mipmap, Region, Size, letterbox
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.skeletons import Skeleton
@@ -53,9 +54,9 @@ class BottomUp(nnx.Module):
     def _in_image(self, found: Grouped, view: Letterbox) -> People:
         seen, mapped = found.heat[..., None] > 0, Skeleton(self.network.encoder.config.tree.joints)
         xy_px = seen * view.clip(view.to_image(found.xy_px))
-        high = xy_px.max(axis=1)
-        low = jnp.where(seen, xy_px, high[:, None]).min(axis=1)
-        room = _BOX_ROOM * jnp.max(high - low, axis=-1, keepdims=True)
+        high = largest(xy_px, 1)
+        low = -largest(-jnp.where(seen, xy_px, high[:, None]), 1)
+        room = _BOX_ROOM * largest(high - low, keepdims=True)
         return People(
             jnp.concatenate([view.clip(low - room), view.clip(high + room)], axis=-1),
             found.scores,

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 from mp3d_jax.functional import stance
 from mp3d_jax.functional.evidence import believed, with_decoded
 from mp3d_jax.functional.sizing import NEAREST_M, Mount, Posed, sized, with_terms
-from mp3d_jax.geometry.arrays import Values, ValuesOrNumbers, namespace
+from mp3d_jax.geometry.arrays import Values, ValuesOrNumbers, largest, namespace
 from mp3d_jax.geometry.cameras import Camera, on_rays
 from mp3d_jax.geometry.people import People
 from mp3d_jax.geometry.rotations import unit
@@ -233,7 +233,7 @@ class Placer(nnx.Module):
             moved = jnp.clip(jnp.log(fit.focal / prior), -reach, reach)
 
             low, high = jnp.split(people.box / focal, 2, axis=-1)
-            angle = jnp.max(high - low, axis=-1, keepdims=True)
+            angle = largest(high - low, keepdims=True)
             boxed = ~confidence.any(-1, keepdims=True) & (angle > 0)
             in_box_m = on_rays((low + high) / 2, _BOX_M / jnp.maximum(angle, 1e-3))
             joints_m = pose_m + jnp.where(boxed, in_box_m, fit.translation)[:, None]

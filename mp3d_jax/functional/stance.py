@@ -6,6 +6,7 @@ import numpy as np
 from jax.ops import segment_sum
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
+from mp3d_jax.geometry.arrays import largest
 from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.geometry.skeletons import COCO, STANDARD_SHOULDER_TO_ANKLE_M, Skeleton
 from mp3d_jax.placement.choices import AGE_LOG_SIZES, AGE_SHARES
@@ -186,7 +187,7 @@ def companion_log_odds(
     aside = (bearing[:, None] - bearing[other]) * distance_m[other] / _COMPANION_REACH_M
     behind = jnp.log(distance_m[:, None] / distance_m[other])[..., None] + AGE_LOG_SIZES
     closeness = jnp.exp(-(aside[..., None] ** 2 + (behind / _COMPANION_LOG_SD) ** 2) / 2)
-    return jnp.log1p(_COMPANION_ODDS * (near[..., None] * closeness).max(1))
+    return jnp.log1p(_COMPANION_ODDS * largest(near[..., None] * closeness, 1))
 
 
 def _straight(joints_m: Joints, skeleton: Skeleton) -> Float[Array, " person"]:

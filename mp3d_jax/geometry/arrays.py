@@ -18,3 +18,14 @@ else:
 def namespace(*arrays: Any) -> ModuleType:
     """NumPy for the host's arrays, whose varying shapes JAX would compile anew each time."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def largest(values: Values, axis: int = -1, keepdims: bool = False) -> Any:
+    """`max`, with a gradient that stays finite.
+
+    JAX's own divides by the number of entries that equal the maximum. That is 0 where XLA works the
+    entries out a second time and rounds them differently.
+    """
+    xp = namespace(values)
+    best = xp.take_along_axis(values, values.argmax(axis, keepdims=True), axis)
+    return best if keepdims else best.squeeze(axis)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from jaxtyping import Bool, Float
 
-from mp3d_jax.geometry.arrays import Values, namespace
+from mp3d_jax.geometry.arrays import Values, largest, namespace
 from mp3d_jax.geometry.serialisation import exportable
 
 BODY_SHARE = 0.53
@@ -28,7 +28,7 @@ def area(boxes_xyxy: Float[Values, "*batch 4"]) -> Any:
 
 
 def longer_side(boxes_xyxy: Float[Values, "*batch 4"]) -> Any:
-    return (boxes_xyxy[..., 2:] - boxes_xyxy[..., :2]).max(axis=-1)
+    return largest(boxes_xyxy[..., 2:] - boxes_xyxy[..., :2])
 
 
 def pairwise_iou(

@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from PIL import Image
 
-from mp3d_jax.geometry.arrays import Values, namespace
+from mp3d_jax.geometry.arrays import Values, largest, namespace
 
 Affine = Float[np.ndarray, "2 3"]
 
@@ -19,7 +19,7 @@ def crop_around(
     """`T_image_crop` that centres each box in a crop of (width, height), and its size there."""
     xp, low, high = namespace(box_xyxy_px), box_xyxy_px[..., :2], box_xyxy_px[..., 2:]
     size_px = xp.asarray(size_px)
-    scale = margin * xp.max(xp.maximum(high - low, 1) / size_px, axis=-1, keepdims=True)
+    scale = margin * largest(xp.maximum(high - low, 1) / size_px, keepdims=True)
     offset = (low + high) / 2 - scale * (size_px - 1) / 2
     linear = scale[..., None] * np.eye(2, dtype=np.float32)
     return xp.concatenate([linear, offset[..., None]], axis=-1), (high - low) / scale

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, Shaped
 
-from mp3d_jax.geometry.arrays import Values, namespace
+from mp3d_jax.geometry.arrays import Values, largest, namespace
 from mp3d_jax.geometry.crops import OUTSIDE_RGB, transform
 
 Size = tuple[int, int]
@@ -108,7 +108,7 @@ class Letterbox(NamedTuple):
 
     def boxes_to_image(self, boxes_xyxy_px: Float[Values, "box 4"]) -> Float[Values, "box 4"]:
         corners = self.clip(self.to_image(boxes_xyxy_px.reshape(-1, 2, 2)))
-        return namespace(corners).concatenate([corners.min(axis=1), corners.max(axis=1)], axis=-1)
+        return namespace(corners).concatenate([-largest(-corners, 1), largest(corners, 1)], axis=-1)
 
 
 def letterbox(region: Region, limits_px: Size) -> tuple[Letterbox, Size]:

@@ -8,7 +8,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, ArrayLike, Float
 
-from mp3d_jax.geometry.arrays import ValuesOrNumbers
+from mp3d_jax.geometry.arrays import ValuesOrNumbers, largest
 from mp3d_jax.geometry.cameras import ASSUMED_FOV_DEG, focal_from_fov
 from mp3d_jax.models.camera.manhattan import LOG_FOCALS, Frames
 from mp3d_jax.models.layers import Dense
@@ -90,7 +90,7 @@ class Fusion(nnx.Module):
             jnp.concatenate(jnp.broadcast_arrays(mean[..., :1], pitch, mean[..., 2:]), -1), sd
         )
 
-        deficit = frames.score.max((-2, -1), keepdims=True) - frames.score
+        deficit = largest(largest(frames.score))[..., None, None] - frames.score
         trust, gain, *widening = jnp.unstack(self.trust(_features(frames, deficit)), axis=-1)
         angles_sd = jnp.hypot(frames.angles_sd, 0.004) * 2 * jnp.exp(jnp.stack(widening, axis=-1))
         fits = _fits(frames, angles_sd)
@@ -132,9 +132,9 @@ def _features(frames: Frames, deficit: Array) -> Float[Array, "*batch focal star
     """What says how far to trust a fit, but not what its lens is."""
     total = frames.total[..., None, None] + 5
     best = frames.score + deficit
-    behind_others = frames.score.max(-1, keepdims=True) - frames.score
+    behind_others = largest(frames.score, keepdims=True) - frames.score
     # How much the score depends on the focal length at all.
-    relief = deficit.min(-1, keepdims=True).mean(-2, keepdims=True)
+    relief = -largest(-deficit, keepdims=True).mean(-2, keepdims=True)
     logs = [*jnp.unstack(frames.support, axis=-1), deficit, behind_others, relief, total / 8]
     shares = [*jnp.unstack(frames.support, axis=-1), best - total / 2, 2 * deficit, 2 * relief]
     features = [

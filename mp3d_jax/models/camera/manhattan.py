@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from mp3d_jax.geometry.arrays import largest
 from mp3d_jax.models.camera.segments import Segments
 
 LOG_FOCALS = np.linspace(-1.2, 1.4, 27, dtype=np.float32)
@@ -95,7 +96,9 @@ def fit_frames(segments: Segments) -> Frames:
         _angles(up),
         jnp.sqrt(jnp.maximum(variances, 1e-8)),
         score,
-        jnp.stack([support[..., 0], support[..., 1:].max(-1), support[..., 1:].min(-1)], axis=-1),
+        jnp.stack(
+            [support[..., 0], largest(support[..., 1:]), -largest(-support[..., 1:])], axis=-1
+        ),
         jnp.exp(-apart / np.radians(1.5) ** 2).sum(-1),
         weight.sum(),
     )

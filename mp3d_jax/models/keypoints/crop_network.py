@@ -10,6 +10,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Shaped
 
+from mp3d_jax.geometry.arrays import largest
 from mp3d_jax.geometry.boxes import BODY_SHARE
 from mp3d_jax.geometry.skeletons import COCO, Skeleton, oks_sigmas
 from mp3d_jax.models.backbones.dinov2 import Dinov2, Dinov2Config, patches
@@ -167,7 +168,7 @@ class CropNetwork(nnx.Module):
     ) -> Float[Array, "batch joint"]:
         heatmaps = probabilities(logits).reshape(*logits.shape[:2], -1)
         under_peak = product(heatmaps, x.reshape(len(x), -1, x.shape[-1]), jnp.float32)
-        peak = jnp.log(heatmaps.max(axis=-1, keepdims=True)) + 3
+        peak = jnp.log(largest(heatmaps, keepdims=True)) + 3
         hidden = jax.nn.relu(self.presence_hidden(jnp.concatenate([under_peak, 3 * peak], axis=-1)))
         return jnp.sum(hidden * self.presence_kernel[...], axis=-1) + self.presence_bias[...]
 
