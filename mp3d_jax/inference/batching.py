@@ -32,7 +32,10 @@ def compiled(
     weights, structure = jax.tree.flatten(state)
     function = getattr(type(module), method) if isinstance(method, str) else method
     copies: dict[Any, list[jax.Array]] = {None: weights}
-    program = _program(graph, structure, function, **jit_options)
+    try:
+        program = _program(graph, structure, function, **jit_options)
+    except TypeError:  # A user's network may hold settings that cannot be hashed.
+        program = _program.__wrapped__(graph, structure, function, **jit_options)
 
     def call(*inputs: Any, **options: Any) -> Any:
         if (device := getattr(_worker, "device", None)) not in copies:
