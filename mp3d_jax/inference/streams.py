@@ -12,6 +12,7 @@ from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.inference.clips import unzoomed, zoomed
 from mp3d_jax.inference.origins import Origin
 from mp3d_jax.inference.settings import Settings
+from mp3d_jax.inference.shots import triple
 from mp3d_jax.scene import Camera, Floor, Frame, Person
 from mp3d_jax.tracking.causal import CausalFilter
 from mp3d_jax.tracking.identities import Tracker
@@ -81,8 +82,8 @@ class LiveShot:
         self._floor = keep * self._floor + (1 - keep) * seen
         floor = None
         if self._floor[4] > 0.2 or (self._still and self._floor[4]):
-            floor = Floor(_direction(self._floor[:3]), float(self._floor[3] / self._floor[4]))
-        camera = dataclasses.replace(camera, up=_direction(self._up), up_sd=frame.camera.up_sd)
+            floor = Floor(triple(unit(self._floor[:3])), float(self._floor[3] / self._floor[4]))
+        camera = dataclasses.replace(camera, up=triple(unit(self._up)), up_sd=frame.camera.up_sd)
 
         frame = dataclasses.replace(
             frame,
@@ -138,8 +139,3 @@ class LiveShot:
         return dataclasses.replace(
             person, joints_camera=joints_m, joints_image=joints_px, joints_detected=detected_px
         )
-
-
-def _direction(vector: np.ndarray) -> tuple[float, float, float]:
-    x, y, z = unit(vector).tolist()
-    return x, y, z
