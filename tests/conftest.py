@@ -11,7 +11,7 @@ from hypothesis import settings
 
 import mp3d_jax
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.inference import finder
+from mp3d_jax.inference import batching, finder
 from mp3d_jax.runtime import collect_garbage_rarely
 from mp3d_jax.weights.hub import DETR_RESNET_50, DINOV2_SMALL, read_trunk
 
@@ -40,6 +40,12 @@ finder.compiled = functools.partial(
 collect_garbage_rarely()
 
 
+def pytest_collection_modifyitems(items):
+    """Long files first, and such that two workers do not compile the same programs at once."""
+    first = ("tests/manual", "tests/training", "tests/functional", "")
+    items.sort(key=lambda item: [item.nodeid.startswith(x) for x in first].index(True))
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Real datasets that may not be redistributed, in a folder beside the checkout."""
@@ -64,6 +70,16 @@ def trunks():
 @pytest.fixture(scope="session")
 def estimator():
     return mp3d_jax.load()
+
+
+@pytest.fixture(scope="session")
+def batched_estimator():
+    """As on an accelerator. It runs too seldom to be worth optimising."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(finder, "compiled", batching.compiled)
+        estimator = mp3d_jax.load(batch_size=3)
+        assert estimator.first_pass.batch_size == 3
+    return estimator
 
 
 @pytest.fixture(scope="session")

@@ -61,30 +61,39 @@ class ModelFolder:
     kind: str
     parts: dict[str, Part]
 
+    def changed(self, **settings: dict[str, Any] | None) -> "ModelFolder":
+        """With other settings of the parts that are named, and without those that get None."""
+        parts = {
+            name: dataclasses.replace(part, config=part.config | changes)
+            for name, part in self.parts.items()
+            if (changes := settings.get(name, {})) is not None
+        }
+        return ModelFolder(self.kind, parts)
+
 
 def read_folder(name_or_folder: str | os.PathLike[str]) -> ModelFolder:
     """A shipped model by name, or a folder that `train.py` exported."""
     if isinstance(name_or_folder, str) and (preset := _PRESETS.get(name_or_folder)):
-        default = read_folder("default")
-        parts = {
-            name: dataclasses.replace(part, config=part.config | changes)
-            for name, part in default.parts.items()
-            if (changes := preset.get(name, {})) is not None
-        }
-        return ModelFolder(default.kind, parts)
+        return read_folder("default").changed(**preset)
     name = "vitpose-plus-small" if name_or_folder == "vitpose" else name_or_folder
     if isinstance(name, str) and name in _VITPOSE:
         default = read_folder("default")
         part = Part("vitpose", _VITPOSE[name], Trunk(f"usyd-community/{name}", ""))
         return ModelFolder(default.kind, default.parts | {"keypoints": part})
+    return _read(locate(name_or_folder))
+
+
+def locate(name_or_folder: str | os.PathLike[str]) -> Path:
+    """The folder that holds a model's own weights."""
     shipped = {path.name: path for path in SHIPPED.glob("*") if path.name != ANNY}
+    shipped |= dict.fromkeys([*_PRESETS, "vitpose", *_VITPOSE], SHIPPED / "default")
     folder = Path(shipped.get(name_or_folder, name_or_folder))  # type: ignore[arg-type]
     if not (folder / "model.json").is_file():
         raise Mp3dError(
             f"{name_or_folder} is not a model. Give a folder with a model.json, "
-            f"or one of: {', '.join(sorted([*shipped, *_PRESETS, 'vitpose', *_VITPOSE]))}."
+            f"or one of: {', '.join(sorted(shipped))}."
         )
-    return _read(folder)
+    return folder
 
 
 def write_folder(model: ModelFolder, folder: Path) -> None:

@@ -3,15 +3,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import mp3d_jax
 from mp3d_jax.geometry.skeletons import MP3D
 
 PELVIS, NECK = MP3D.indices("pelvis", "neck")
 
 
-def test_black_frames_in_batches_of_eight_show_nobody(trunks):
+def test_black_frames_in_batches_show_nobody(trunks, batched_estimator):
     black = np.zeros((9, 360, 640, 3), np.uint8)
-    frames = mp3d_jax.load(batch_size=8).predict(black, sequence=True).frames
+    frames = batched_estimator.predict(black, sequence=True).frames
     assert [(frame.index, frame.people) for frame in frames] == [(i, ()) for i in range(9)]
 
 

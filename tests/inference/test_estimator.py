@@ -140,12 +140,11 @@ def test_legs_outside_the_frame_are_inferred(estimator, photo):
     assert np.all(person.joints_image[ankles, 1] > 245)
 
 
-@pytest.mark.parametrize("batch_size", [1, 3])
-def test_empty_pictures_give_nobody_at_any_batch_size(estimator, photo, found, batch_size):
+@pytest.mark.parametrize("name", ["estimator", "batched_estimator"])
+def test_empty_pictures_give_nobody_at_any_batch_size(request, photo, found, name):
     noise = np.random.default_rng(0).integers(0, 256, (300, 400, 3), np.uint8)
     empty = [0 * photo, 0 * photo + 255, noise, photo[340:, :800], photo[:370, 540:], photo[:1, :1]]
-    estimator = estimator if batch_size == 1 else mp3d_jax.load(batch_size=batch_size)
-    frames = estimator.predict([*empty, photo]).frames
+    frames = request.getfixturevalue(name).predict([*empty, photo]).frames
     assert [len(frame.people) for frame in frames] == [0] * len(empty) + [2]
     assert np.median(np.abs(left_to_right(frames[-1]) - left_to_right(found))) < 0.5
 

@@ -147,7 +147,7 @@ def test_pixels_do_not_pile_up(estimator, tmp_path, kind):
         inputs = tmp_path / "a.mp4"
     tracemalloc.start()
     scene = scripted(estimator, find).predict(inputs, sequence=True)
-    assert held[-1] - held[10] < 360 * 640 * 3
+    assert held[-1] - held[10] < 3 * 360 * 640 * 3  # A few frames are always on their way.
     assert len(scene.frames) == count
     assert (
         scene.frames[-1].pixels is None if kind == "video" else (scene.frames[9].pixels == 9).all()

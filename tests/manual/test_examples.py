@@ -14,7 +14,7 @@ from mp3d_jax.inference import estimator
 from mp3d_jax.training import command as training
 from mp3d_jax.training import lifter_task, loop
 from mp3d_jax.training.body_task import BodyTask
-from mp3d_jax.weights.folder import SHIPPED
+from mp3d_jax.weights.folder import SHIPPED, read_folder
 from tests.manual import props
 from tests.training.shrunk import shrink
 
@@ -55,6 +55,11 @@ def train(recipe, workdir):
     return shutil.copytree(SHIPPED / shipped, workdir / "model", dirs_exist_ok=True)
 
 
+def slim(name):
+    """Less to compile. tests/functional has the whole of the pure function."""
+    return read_folder(name).changed(lens=None, dense_head=None, keypoints={"small_box_px": 0})
+
+
 def run(line):
     match shlex.split(line.removeprefix(".venv/bin/"), comments=True):
         case ["mp3d", *arguments]:
@@ -71,6 +76,7 @@ def run(line):
 def test_the_examples_run(page, unchecked, trunks, sample, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(estimator, "load", lambda model="default": _load(model))
+    monkeypatch.setattr("mp3d_jax.functional.model.read_folder", slim)
     monkeypatch.setattr(training, "train", train)
     monkeypatch.setattr(lifter_task, "_VALIDATION_POSES", 2)
     props.write_media(tmp_path, sample, blocks)

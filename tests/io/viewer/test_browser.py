@@ -362,6 +362,7 @@ def test_through_the_camera_the_wheel_magnifies_and_each_frame_has_its_lens(view
     scene = scenes.zooming(scenes.clip([0.0, 0.04], pixels=plain(*GREEN))[0])
     page = view(scene)
     page.click("[value=camera]")
+    settle(page)
     eye, before = page.evaluate(POSE), np.array(page.evaluate(JOINTS_3D))
     box = page.locator("#space").bounding_box()
     pointer = np.add((box["x"], box["y"]), before[0])
