@@ -14,7 +14,7 @@ from mp3d_jax.tracking import smooth_joints, with_fixed_bones
 from mp3d_jax.tracking.filters import FEWEST_FRAMES
 from mp3d_jax.tracking.swaps import unswapped_order
 
-_POSTURE_FRAMES = 9
+POSTURE_FRAMES = 9
 
 
 def unswapped(shot: Shot, clock: Float[np.ndarray, " frame"], skeleton: Skeleton) -> Shot:
@@ -33,7 +33,7 @@ def unswapped(shot: Shot, clock: Float[np.ndarray, " frame"], skeleton: Skeleton
             confidence[rows[:, None], order],
         )
         if (odds := people.posture_log_odds) is not None:
-            odds[rows] = uniform_filter1d(odds[rows], _POSTURE_FRAMES, axis=0, mode="nearest")
+            odds[rows] = uniform_filter1d(odds[rows], POSTURE_FRAMES, axis=0, mode="nearest")
         if people.joints_view is not None:
             people.joints_view[rows[(order != np.arange(len(skeleton))).any(-1)]] = np.nan
     ends = np.cumsum([0, *map(len, shot.frames)])

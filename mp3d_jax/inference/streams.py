@@ -13,6 +13,7 @@ from mp3d_jax.inference.clips import unzoomed, zoomed
 from mp3d_jax.inference.origins import Origin
 from mp3d_jax.inference.settings import Settings
 from mp3d_jax.inference.shots import triple
+from mp3d_jax.inference.smoothing import POSTURE_FRAMES
 from mp3d_jax.scene import Camera, Floor, Frame, Person
 from mp3d_jax.tracking.causal import CausalFilter
 from mp3d_jax.tracking.identities import Tracker
@@ -31,6 +32,7 @@ class _Known:
     frames: int = 0
     height_m: float = 0.0
     age_log_odds: np.ndarray | float = 0.0
+    posture_log_odds: np.ndarray | float = 0.0
 
 
 class LiveShot:
@@ -95,14 +97,17 @@ class LiveShot:
         return zoomed(frame, zoom)
 
     def _with_mean_looks(self, people: People, ids: np.ndarray) -> People:
-        """So that nobody is a child in one frame and an adult in the next."""
-        if people.age_log_odds is None:
-            return people
-        means = np.array(people.age_log_odds)
-        for row, known in enumerate(self._known[i] for i in ids.tolist()):
-            known.age_log_odds += (means[row] - known.age_log_odds) / (known.frames + 1)
-            means[row] = known.age_log_odds
-        return people.replace(age_log_odds=means)
+        """So that nobody is a child, or sits, in one frame and not in the next."""
+        for name, most in ("age_log_odds", math.inf), ("posture_log_odds", POSTURE_FRAMES / 2):
+            if (odds := getattr(people, name)) is None:
+                continue
+            means = np.array(odds)
+            for row, known in enumerate(self._known[i] for i in ids.tolist()):
+                before = getattr(known, name)
+                means[row] = before + (means[row] - before) / min(known.frames + 1, most)
+                setattr(known, name, means[row].copy())
+            people = people.replace(**{name: means})
+        return people
 
     def _firm_up(self, new: Camera) -> None:
         """The mean of the readings, which at best are worth two."""

@@ -1,6 +1,7 @@
 """Following, cuts, zooms, streams and the journal, on blocks that stand in for people."""
 
 import copy
+import itertools
 import json
 import os
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from PIL import Image
 
 from mp3d_jax import Mp3dError
+from mp3d_jax.geometry.skeletons import MP3D
 from mp3d_jax.inference.following import Follower
 from mp3d_jax.io.results.poses_json import frame_line
 from tests.fixtures.clips import Blocks, FollowedBlocks, view, wall, with_people
@@ -141,6 +143,22 @@ def test_a_stream_gives_each_frame_before_it_asks_for_the_next(blocks):
     assert {f.camera.focal_source for f in frames} == {"estimated"}
     assert frames[-1].camera.focal_sd < 0.85 * frames[0].camera.focal_sd
     assert all(frame.pixels is None for frame in frames)
+
+
+def test_one_frame_s_looks_do_not_seat_someone_who_stands_in_a_stream(blocks):
+    ours, count = blocks(followed=False), itertools.count()
+    legs = MP3D.indices("left_knee", "right_knee", "left_ankle", "right_ankle")
+
+    def behind_a_desk(boxes):
+        people = Blocks()._people(boxes)
+        people.confidence[:, legs] = 0
+        sitting = 5 if next(count) == 10 else -3
+        return people.replace(posture_log_odds=np.array([[0, sitting, -5]], "f4"))
+
+    ours.first_pass._people = behind_a_desk
+    frame = list(ours.stream(walking(11), fov=60.0, smooth="off"))[10]
+    hip, knee = frame.people[0].joints_camera[MP3D.indices("left_hip", "left_knee")]
+    assert (knee - hip)[1] > 0.9 * np.linalg.norm(knee - hip)
 
 
 def test_a_stream_refuses_a_bad_rate_at_once(estimator):
