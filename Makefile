@@ -12,7 +12,7 @@ demo: $(INSTALLED)
 	@echo "Open out/demo/viewer.html in a browser, or out/demo/pictures/sample.poses.jpg"
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -20,12 +20,19 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 # The default model from scratch, into runs/posture/model. Run it again to resume.
-# For a trial: make weights FLAGS='--run.steps 2 --run.batch-size 2'
-STAGES := lifter keypoints camera lens lifter_placed lifter_postures lifter_photos \
-	keypoints_refined keypoints_large keypoints_sparse dense_head age posture
+# For a trial: make weights FLAGS='--run.steps 2 --run.batch-size 2' TEACHER=default
+TEACHER ?= runs/keypoints_sparse/model
+STAGES := lifter keypoints camera lens lifter_placed lifter_postures lifter_photos lifter_gravity \
+	keypoints_refined keypoints_large keypoints_sparse keypoints_distilled dense_head dense_head_distilled \
+	age posture
 weights: $(INSTALLED)
 	set -e; base=None; for name in $(STAGES); do \
-		case $$name in age|posture) own="--task.views.model $$base";; *) own=;; esac; \
+		case $$name in \
+			age|posture) own="--task.views.model $$base";; \
+			keypoints_distilled) own="--task.sources.4.reader.teacher $(TEACHER)";; \
+			dense_head_distilled) own="--task.with-bystanders.1.reader.teacher $(TEACHER)";; \
+			*) own=;; \
+		esac; \
 		$(BIN)/python train.py configs/$$name.py --workdir runs/$$name --data '$(DATA)' --base $$base $$own $(FLAGS); \
 		base=runs/$$name/model; \
 	done

@@ -4,13 +4,15 @@
 
 Each cell is PCK_rel at 150 mm over the limbs, neck and head top, with the true lens. The poses are
 as captured, but for the calibration of the knees. `--deepmimic` adds the floor work and acrobatics
-in data/motions of github.com/xbpeng/DeepMimic, which no model is trained on.
+in data/motions of github.com/xbpeng/DeepMimic, which no model is trained on. `--up-sd 0.04` tells
+the lifters which way is up, with that error in radians about each axis.
 """
 
 import json
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import tyro
 from flax import nnx
@@ -21,8 +23,9 @@ from mp3d_jax.datasets.motion.knees import knee_flexion
 from mp3d_jax.datasets.motion.poses import Poses
 from mp3d_jax.datasets.synthetic.views import ViewAugmentation, measure
 from mp3d_jax.datasets.transforms.draws import Draws
+from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.geometry.skeletons import COCO, MP3D, MUPOTS
-from mp3d_jax.models.lifter import Lifted, Lifter
+from mp3d_jax.models.lifter import Lifted, Lifter, weighted_up
 from mp3d_jax.weights.folder import read_folder
 from mp3d_jax.weights.parts import load_lifter
 
@@ -38,7 +41,11 @@ DEEPMIMIC_CLIPS = ("crawl", "getup_facedown", "getup_faceup", "roll", "cartwheel
 
 
 def main(
-    data: Path, /, models: tuple[str, ...] = ("default",), deepmimic: Path | None = None
+    data: Path,
+    /,
+    models: tuple[str, ...] = ("default",),
+    deepmimic: Path | None = None,
+    up_sd: float = 1.0,
 ) -> None:
     rng = np.random.default_rng(0)
     held_out = Poses.of((AsfAmc("mocap/asf_amc.tar.xz"),), data, HELD_OUT, held_out=True)
@@ -52,14 +59,17 @@ def main(
     for name, bodies in postures.items():
         cells = []
         for elevation_deg in ELEVATIONS_DEG.values():
-            true_m = filmed(rng.choice(bodies, VIEWS), elevation_deg, rng)
+            true_m, up = filmed(rng.choice(bodies, VIEWS), elevation_deg, rng)
+            up = unit(up + up_sd * np.random.default_rng(0).normal(size=up.shape)).astype("f4")
+            given = None, weighted_up(jnp.asarray(up), jnp.full(VIEWS, up_sd))
             for view in (exact(true_m), noisy(true_m)):
-                cells.append(" → ".join(f"{pck(lift(m, *view), true_m):.1f}" for m in lifters))
+                scores = (pck(lift(m, *view, *given), true_m) for m in lifters)
+                cells.append(" → ".join(f"{score:.1f}" for score in scores))
         print(f"| {name} | {len(np.unique(bodies, axis=0))} | {' | '.join(cells)} |", flush=True)
 
     standing = postures["standing"]
     straight = standing[np.degrees(knee_flexion(standing)).max(axis=-1) < 5]
-    true_m = filmed(rng.choice(straight, VIEWS), ELEVATIONS_DEG["eye level"], rng)
+    true_m, _ = filmed(rng.choice(straight, VIEWS), ELEVATIONS_DEG["eye level"], rng)
     print(
         f"\nStraight knees, of {np.degrees(knee_flexion(true_m)).mean():.1f}°, are bent further by"
     )
@@ -84,13 +94,13 @@ def by_posture(bodies: np.ndarray) -> dict[str, np.ndarray]:
 
 def filmed(
     bodies: np.ndarray, elevation_deg: tuple[float, float], rng: np.random.Generator
-) -> np.ndarray:
-    """In the frame of a camera that looks at the pelvis from any side, and from 3 to 8 m."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """By a camera that looks at the pelvis from any side, and from 3 to 8 m. Also its up."""
     angles = rng.uniform([0, elevation_deg[0]], [360, elevation_deg[1]], (len(bodies), 2))
     R = Rotation.from_euler("yx", angles, degrees=True).as_matrix()
     joints_m = (bodies - bodies[:, PELVIS, None]) @ R.mT * [1, -1, -1]
     joints_m[..., 2] += rng.uniform(3, 8, (len(bodies), 1))
-    return joints_m.astype(np.float32)
+    return joints_m.astype(np.float32), R[..., 1] * [1, -1, -1]
 
 
 def exact(joints_m: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -111,8 +121,8 @@ def noisy(joints_m: jax.Array) -> tuple[jax.Array, jax.Array]:
 _symmetric = nnx.jit(Lifter.symmetric)
 
 
-def lift(lifter: nnx.Module, rays: np.ndarray, confidence: np.ndarray) -> Lifted:
-    return jax.device_get(_symmetric(lifter, rays, confidence))
+def lift(lifter: nnx.Module, *inputs: np.ndarray | jax.Array | None) -> Lifted:
+    return jax.device_get(_symmetric(lifter, *inputs))
 
 
 def pck(lifted: Lifted, true_m: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""The shipped dense head, which finds the people whom DETR misses, on DETR's frozen backbone.
+"""The first stage of the dense head, which finds the people whom DETR misses, on its backbone.
 
 python train.py configs/dense_head.py --workdir runs/dense_head
 """

@@ -1,4 +1,4 @@
-"""The shipped crop network: that of keypoints_large.py, trained on to read fewer patches.
+"""The crop network of keypoints_large.py, trained on to read fewer patches.
 
 python train.py configs/keypoints_sparse.py --workdir runs/keypoints_sparse
 

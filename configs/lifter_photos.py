@@ -1,4 +1,4 @@
-"""The last stage of the shipped lifter: it learns from people's looks what their hidden legs do.
+"""The fourth stage of the shipped lifter: it learns from people's looks what their hidden legs do.
 
 python train.py configs/lifter_photos.py --workdir runs/lifter_photos
 
@@ -21,8 +21,9 @@ recipe = Recipe(
         _before,
         start_from="runs/lifter_postures/model",
         network=replace(_before.network, reads_posture=True),
+        views=replace(_before.views, mounted_chance=0.25, blanket_chance=0.2),
         photos=Coco("coco/annotations/person_keypoints_train.json", "coco/train"),
     ),
-    run=Run(steps=2000, batch_size=1024, seed=3, log_every=250, evaluate_every=2000),
-    optimiser=Optimiser(learning_rate=3e-4, weight_decay=0.05, decay_share=0.9),
+    run=Run(steps=14_000, batch_size=1024, seed=3, log_every=500, evaluate_every=7000),
+    optimiser=Optimiser(learning_rate=7e-4, weight_decay=0.05, decay_share=0.9, ema_decay=0.998),
 )

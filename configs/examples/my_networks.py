@@ -47,13 +47,13 @@ class MlpLifter(Lifter):
         self.hidden = nnx.Linear(3 * len(config.joints), config.width, rngs=rngs)
         self.output = nnx.Linear(config.width, 3 * len(config.joints), rngs=rngs)
 
-    def __call__(
+    def __call__(  # type: ignore[override]
         self,
         rays: Float[Array, "*batch joint 2"],
         confidence: Float[Array, "*batch joint"],
-        posture_log_odds: Array | None = None,
+        **_: Array | None,
     ) -> Lifted:
-        """`rays` are (x/z, y/z). A joint with confidence 0 was not seen. It ignores looks."""
+        """`rays` are (x/z, y/z). A joint with confidence 0 was not seen. It reads nothing else."""
         weight = confidence[..., None]
         rays = jnp.where(weight > 0, rays, 0)
         centre = (weight * rays).sum(-2, keepdims=True) / (weight.sum(-2, keepdims=True) + 1e-6)

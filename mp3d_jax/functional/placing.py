@@ -1,6 +1,7 @@
 """From 2D people to placed people, as a pure function: the lens, the poses, sizes and the floor."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from mp3d_jax.geometry.rotations import unit
 from mp3d_jax.geometry.skeletons import MP3D, Skeleton
 from mp3d_jax.models.box_lifter import BoxLifter
 from mp3d_jax.models.camera.from_joints import CameraGuess, CameraNetwork, Sighted
-from mp3d_jax.models.lifter import Lifted, Lifter
+from mp3d_jax.models.lifter import Lifted, Lifter, weighted_up
 from mp3d_jax.placement.api import PRIOR_LOG_FOCAL_SD, place
 from mp3d_jax.placement.rounds import ROUNDS, joint_weights
 from mp3d_jax.placement.standing import Groups
@@ -159,18 +160,25 @@ class Placer(nnx.Module):
             change = asked * theirs / total * (guess.log_focal - jnp.log(focal / side_px))
             sd, worth = sd * jax.lax.rsqrt(total), jnp.where(asked, 0, worth)
 
-        prior = focal * jnp.exp(change)
-        posed, moved = self._rounds(people, camera.size_px, prior, sd * say, 2 * sd, search)
+        def gravity(posed: Posed) -> tuple[Array, Array]:
+            """Bodies say where up is only if most are upright by the scene's own gravity."""
+            up, shown = stance.tilted(camera.up, tilt)[0], (posed.confidence > 0).sum(-1)
+            erect = stance.upright(posed.joints_m, up, self.lifted) * (shown >= _FEWEST_JOINTS)
+            trust = jnp.clip(3 * (erect * shown).sum() / jnp.maximum(shown.sum(), 1) - 1, 0, 1)
+            if guess is None:
+                bodies = stance.up_of_bodies(posed.joints_m, erect / frames, self.lifted)
+            else:
+                bodies = unit(guess.up), guess.up_sd
+            return stance.fused_up(camera.up, camera.up_sd, bodies[0], bodies[1], trust)
 
-        # Bodies say where up is only if most of them are upright by the scene's own gravity.
-        up, shown = stance.tilted(camera.up, tilt)[0], (posed.confidence > 0).sum(-1)
-        erect = stance.upright(posed.joints_m, up, self.lifted) * (shown >= _FEWEST_JOINTS)
-        trust = jnp.clip(3 * (erect * shown).sum() / jnp.maximum(shown.sum(), 1) - 1, 0, 1)
-        if guess is None:
-            bodies = stance.up_of_bodies(posed.joints_m, erect / frames, self.lifted)
-        else:
-            bodies = unit(guess.up), guess.up_sd
-        up, up_sd = stance.fused_up(camera.up, camera.up_sd, bodies[0], bodies[1], trust)
+        def up_for_lifter(posed: Posed) -> Array:
+            up, sd = gravity(posed)
+            sd = jnp.where(jnp.isnan(tilt), sd, jnp.minimum(sd, stance.ROLL_SD / 2))
+            return weighted_up(stance.tilted(up, tilt)[0], sd)
+
+        prior, lens_sd = focal * jnp.exp(change), (sd * say, 2 * sd)
+        posed, moved = self._rounds(people, camera.size_px, prior, *lens_sd, search, up_for_lifter)
+        up, up_sd = gravity(posed)
         if (looks := people.age_log_odds) is not None:
             posed = posed._replace(age_log_odds=jnp.where(people.valid[:, None], looks, 0))
         return posed, dataclasses.replace(
@@ -205,17 +213,19 @@ class Placer(nnx.Module):
         sd: Array,
         reach: Array,
         search: ArrayLike,
+        up_from: Callable[[Posed], Array],
     ) -> tuple[Posed, Array]:
         """Lift and place in turn, as `lift_and_place` does. Also how far ln f has moved.
 
         The last round keeps the lens. Only it takes MubyNet's poses, too rough to tell the lens.
+        Each reads gravity from the poses of the one before, so a known lens takes two.
         """
         own = slice(len(self.lifted))
         xy_px, confidence = people.joints_image[:, own], people.confidence[:, own]
 
         def one_round(state: tuple[Posed, Array], last: Array) -> tuple[Posed, Array]:
             focal = prior * jnp.exp(state[1])
-            lifted = self._lift(people, focal)
+            lifted = self._lift(people, focal, up_from(state[0]))
             pose_m = lifted.joints_root_m
             if people.joints_view is not None:
                 own_m = with_decoded(pose_m, people.joints_view[:, own], xy_px / focal, confidence)
@@ -244,17 +254,22 @@ class Placer(nnx.Module):
             posed = Posed(on_rays(rays, depth_m), confidence, weights, variance)
             return posed, jnp.where(last | (sd == 0), state[1], moved)
 
-        def step(state: tuple[Posed, Array], last: Array) -> tuple[tuple[Posed, Array], None]:
-            return jax.lax.cond(search | last, one_round, lambda *_: state, state, last), None
+        def step(state: tuple[Posed, Array], left: Array) -> tuple[tuple[Posed, Array], None]:
+            needed = search | (
+                left <= (isinstance(self.lifter, Lifter) and self.lifter.config.reads_gravity)
+            )
+            return jax.lax.cond(needed, one_round, lambda *_: state, state, left == 0), None
 
-        blank = Posed(on_rays(xy_px, 0 * xy_px[..., :1]), confidence, confidence, confidence[:, 0])
-        return jax.lax.scan(step, (blank, 0 * prior), np.arange(ROUNDS) == ROUNDS - 1)[0]
+        unseen = 0 * confidence
+        blank = Posed(on_rays(xy_px, 0 * xy_px[..., :1]), unseen, unseen, unseen[:, 0])
+        return jax.lax.scan(step, (blank, 0 * prior), np.arange(ROUNDS)[::-1])[0]
 
-    def _lift(self, people: People, focal_px: Array) -> Lifted:
+    def _lift(self, people: People, focal_px: Array, up: Array) -> Lifted:
         if isinstance(self.lifter, Lifter):
             own = slice(len(self.lifted))
             rays = people.joints_image[:, own] / focal_px
-            return self.lifter.symmetric(rays, people.confidence[:, own], people.posture_log_odds)
+            confidence = people.confidence[:, own]
+            return self.lifter.symmetric(rays, confidence, people.posture_log_odds, up)
         reads = self.inputs.indices(*self.lifter.config.inputs)
         return self.lifter(people.joints_image[:, reads], people.confidence[:, reads], people.box)
 

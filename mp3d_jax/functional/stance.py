@@ -19,7 +19,7 @@ PerJoint = Float[Array, "person joint"]
 USUAL_UP, USUAL_UP_SD = (0.0, -np.cos(0.08), -np.sin(0.08)), 0.26
 """With no evidence: a camera that looks down a little, give or take 15 degrees."""
 KNOWN_UP_SD = 0.15
-_ROLL_SD = 0.07
+ROLL_SD = 0.07
 """Cameras are seldom rolled by more, unless the evidence says so."""
 GROUND_SLOPE_SD = 0.025
 _BODY_LEAN_SD = 0.1
@@ -97,7 +97,7 @@ def floor_prior(
     sds = (
         jnp.where(jnp.isnan(height_m), _FREE_HEIGHT_SD_M, _FIXED_SD),
         jnp.where(free, jnp.sqrt(sd**2 + stretched + GROUND_SLOPE_SD**2), _FIXED_SD),
-        jnp.hypot(jnp.minimum(sd, _ROLL_SD), GROUND_SLOPE_SD),
+        jnp.hypot(jnp.minimum(sd, ROLL_SD), GROUND_SLOPE_SD),
         jnp.maximum(~free * log_focal_sd, 1e-5),
     )
     sd = jnp.stack(jnp.broadcast_arrays(*sds), -1)

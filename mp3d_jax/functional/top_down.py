@@ -20,7 +20,7 @@ from mp3d_jax.models.detection.detr import Detr
 from mp3d_jax.models.detection.merging import merged
 from mp3d_jax.models.detection.nms import top_k
 from mp3d_jax.models.keypoints.crop_network import CropNetwork
-from mp3d_jax.models.keypoints.probes import Probe
+from mp3d_jax.models.keypoints.probes import Probe, knees_unseen
 from mp3d_jax.models.keypoints.vitpose import VitPose
 from mp3d_jax.weights.parts import DetectorConfig
 
@@ -134,8 +134,7 @@ class TopDown(nnx.Module):
         if self.age is not None:
             people = people.replace(age_log_odds=self.age(*looks))
         if self.posture is not None:
-            knees = np.char.endswith(self.skeleton.joints, "knee")
-            unseen = jnp.clip(1 - (confidence * knees).sum(-1, keepdims=True), 0, 1)
+            unseen = knees_unseen(confidence, self.skeleton.joints)[:, None]
             people = people.replace(posture_log_odds=unseen * self.posture(*looks))
         return people
 

@@ -115,6 +115,9 @@ class Lifting:
         focal_px = np.exp(np.log(cameras.focal_px / prior.focal_px).mean(0)) * prior.focal_px
         rows = np.arange(count + -count % _ROWS or _ROWS)
         fixed = dataclasses.replace(prior, focal_px=focal_px, log_focal_sd=np.float32(0))
+        if shot.ups is not None and not one_floor:  # The lifter reads one gravity for all frames.
+            wander = np.linalg.norm(shot.ups - prior.up, axis=-1).mean()
+            fixed = dataclasses.replace(fixed, up_sd=np.hypot(prior.up_sd, wander, dtype="f4"))
         posed = pose(np.where(rows < count, rows, -1), fixed, 1.0)[0]
 
         # Padding is people whom nothing is known of, and each has a number of their own.

@@ -16,6 +16,8 @@ from mp3d_jax.geometry.skeletons import MP3D, Skeleton
 from mp3d_jax.models.layers import Dense, standardise
 
 _OUTPUT_M = 0.3
+USELESS_UP_SD = 0.2
+"""In radians. A body says about as much of gravity on its own."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +28,8 @@ class LifterConfig:
     blocks: int = 4
     reads_posture: bool = False
     """Whether it also takes the odds of each posture, from someone's looks."""
+    reads_gravity: bool = False
+    """Whether it also takes which way is up, which tells a lean from a tilted camera."""
 
 
 @exportable
@@ -48,19 +52,29 @@ class Lifter(nnx.Module):
         self.readout = Dense(width, 4 * joints + 1, dtype=jnp.float32, gain=0.1, rngs=rngs)
         if config.reads_posture:
             self.from_posture = nnx.Param(jnp.zeros((len(POSTURES), width)))
+        if config.reads_gravity:
+            self.from_gravity = nnx.Param(jnp.zeros((4, width)))
 
     def __call__(
         self,
         rays: Float[Array, "*batch joint 2"],
         confidence: Float[Array, "*batch joint"],
         posture_log_odds: Float[Array, "... posture"] | None = None,
+        up: Float[Array, "... 3"] | None = None,
     ) -> Lifted:
-        """`rays` are (x/z, y/z). Confidence 0 hides a joint, even one that is NaN."""
+        """`rays` are (x/z, y/z). Confidence 0 hides a joint, even one that is NaN.
+
+        `up` is from `weighted_up`.
+        """
         R_view_camera, features = _view(rays, confidence)
         x = self.embed(features)
-        if self.config.reads_posture and posture_log_odds is not None:
+        if posture_log_odds is not None:
             shares = len(POSTURES) * jax.nn.softmax(posture_log_odds) - 1
             x += (shares[..., None] * self.from_posture[...]).sum(-2)
+        if up is not None:
+            in_view = (R_view_camera * up[..., None, :]).sum(-1)
+            gravity = 4 * jnp.concatenate([in_view, (in_view**2).sum(-1, keepdims=True)], axis=-1)
+            x += (gravity[..., None] * self.from_gravity[...]).sum(-2)
         for block in self.blocks:
             x = block(x)
         out = self.readout(x)
@@ -71,24 +85,39 @@ class Lifter(nnx.Module):
             rotate(R_view_camera.mT, joints), _spread(per_joint[..., 3]), _spread(out[..., -1])
         )
 
+    def evidence(self, posture_log_odds: Array | None, up: Array | None) -> dict[str, Array | None]:
+        """Those of the further arguments that this lifter reads."""
+        posture = {"posture_log_odds": posture_log_odds} if self.config.reads_posture else {}
+        return posture | ({"up": up} if self.config.reads_gravity else {})
+
     def symmetric(
         self,
         rays: Float[Array, "*batch joint 2"],
         confidence: Float[Array, "*batch joint"],
         posture_log_odds: Float[Array, "*batch posture"] | None = None,
+        up: Float[Array, "*#batch 3"] | None = None,
     ) -> Lifted:
         """The mean of the answers for the person and for their mirror image."""
         swap, flip = Skeleton(self.config.joints).mirror, jnp.array([-1.0, 1.0, 1.0])
+        if up is not None:
+            up = jnp.broadcast_to(up, (*confidence.shape[:-1], 3))
         both = self(
             jnp.stack([rays, rays[..., swap, :] * flip[:2]]),
             jnp.stack([confidence, confidence[..., swap]]),
-            posture_log_odds,
+            **self.evidence(posture_log_odds, None if up is None else jnp.stack([up, up * flip])),
         )
         return Lifted(
             (both.joints_root_m[0] + both.joints_root_m[1][..., swap, :] * flip) / 2,
             (both.lateral_sd_m[0] + both.lateral_sd_m[1][..., swap]) / 2,
             both.log_size_sd.mean(axis=0),
         )
+
+
+def weighted_up(
+    up: Float[Array, "*batch 3"], sd: Float[Array, "*batch"]
+) -> Float[Array, "*batch 3"]:
+    """The unit vector against gravity, shortened by its error in radians. Zero says nothing."""
+    return up * jax.nn.relu(1 - sd / USELESS_UP_SD)[..., None]
 
 
 class Residual(nnx.Module):

@@ -22,11 +22,12 @@ from mp3d_jax.runtime import compute_dtype, cpu_count
 from mp3d_jax.training.keypoint_task import Source
 from mp3d_jax.training.losses import masked_mean, weighted_mean
 from mp3d_jax.training.recipe import Batch, Goal, Metrics, Run, Task, freeze
-from mp3d_jax.weights.folder import Part
+from mp3d_jax.weights.folder import Part, read_folder
 from mp3d_jax.weights.hub import DETR_RESNET_50, read_trunk
 from mp3d_jax.weights.importers.detr import import_detr
 from mp3d_jax.weights.parts import DetectorConfig
-from mp3d_jax.weights.registry import export_network
+from mp3d_jax.weights.registry import export_network, part_of
+from mp3d_jax.weights.tables import fill
 
 _CORE, _LEAST_CORE_CELLS = 1 / 6, 0.75
 """The radius, as a share of the box's side, within which cells have to find their person."""
@@ -56,12 +57,21 @@ class DenseHeadTask(Task[Headed]):
     detector: DetectorConfig = dataclasses.field(default_factory=DetectorConfig)
     """The settings that the exported model detects with."""
     mosaics: Mosaics = dataclasses.field(default_factory=Mosaics)
+    start_from: str | None = None
+    """A model folder whose dense head, of the same sizes, is trained further."""
 
     def make_trunk(self) -> nnx.Module:
         return import_detr(read_trunk(DETR_RESNET_50), dtype=compute_dtype()).trunk
 
     def build(self, rngs: nnx.Rngs) -> Headed:
-        return Headed(self.make_trunk(), DenseHead(self.network, dtype=compute_dtype(), rngs=rngs))
+        head = DenseHead(self.network, dtype=compute_dtype(), rngs=rngs)
+        if self.start_from:
+            fill(
+                head,
+                part_of(read_folder(self.start_from), "dense_head").tensors,
+                what=self.start_from,
+            )
+        return Headed(self.make_trunk(), head)
 
     def batches(self, data: Path, run: Run) -> Iterator[Batch]:
         sources, rows = self.sources + self.with_bystanders, run.local_rows

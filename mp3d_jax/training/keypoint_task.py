@@ -41,7 +41,6 @@ from mp3d_jax.weights.registry import PROBE_PARTS, export_network, load_network,
 from mp3d_jax.weights.tables import fill, named_tensors
 
 _VALIDATION_BATCH = 8
-_SMALL_EVERY = 6
 _JOINT_AXES = {
     "to_heatmaps.kernel": 1,
     "to_heatmaps.bias": 0,
@@ -90,9 +89,15 @@ class KeypointTask(Task[Any]):
     """The network gains every joint of `start_from` and of the sources."""
     distillation_weight: float = 0.0
     """Of a loss that holds joints without labels to what `start_from` gives for them."""
+    small_every: int = 6
+    """One step in so many takes the network's small crop, if it has one."""
+    small_low_resolution_chance: float = 0.6
+    """In those steps. People so small are hardly ever labelled, so shrunk ones stand in."""
 
     def resolved(self, data: Path) -> Any:
         network, trunk = self.network, self.trunk
+        if self.small_every < 1:
+            raise Mp3dError(f"--task.small-every is {self.small_every}. Make it 1 or more.")
         if self.backbone:
             trunk = pin(self.backbone)
             sizes = with_sizes_of(trunk, network.trunk)
@@ -150,10 +155,9 @@ class KeypointTask(Task[Any]):
             sizes = [(w, h) for until, w, h in self.early_crops if step < until * run.steps]
             size = sizes[0] if sizes else self.network.crop_size_px
             how = self.augmentation
-            if self.network.small_box_px and step % _SMALL_EVERY == 0:
-                # People so small are hardly ever labelled, so shrunk ones stand in.
-                size = self.network.small_crop_size_px
-                how = dataclasses.replace(how, low_resolution_chance=0.6)
+            if self.network.small_box_px and step % self.small_every == 0:
+                size, chance = self.network.small_crop_size_px, self.small_low_resolution_chance
+                how = dataclasses.replace(how, low_resolution_chance=chance)
             examples = []
             for row in rows:
                 cutter, photo, person = mixed[step * run.batch_size + row]

@@ -20,7 +20,7 @@ from mp3d_jax.datasets.synthetic.views import View, ViewAugmentation, observe
 from mp3d_jax.datasets.transforms.draws import Draws
 from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.skeletons import COCO, MP3D, MUPOTS
-from mp3d_jax.models.lifter import Lifted, Lifter, LifterConfig
+from mp3d_jax.models.lifter import Lifted, Lifter, LifterConfig, weighted_up
 from mp3d_jax.placement import lift_and_place
 from mp3d_jax.runtime import compute_dtype
 from mp3d_jax.training.losses import masked_mean
@@ -66,6 +66,8 @@ class LifterTask(Task[Lifter]):
     photos: Reader | None = None
     """With 2D labels, from which it learns where the joints are that it is not shown."""
     photo_weight: float = 0.08
+    floor_weight: float = 1.0
+    """How much more often a captured frame is drawn if it is floor work, which is rare."""
 
     def build(self, rngs: nnx.Rngs) -> Lifter:
         if self.network.joints != MP3D.joints:
@@ -76,11 +78,12 @@ class LifterTask(Task[Lifter]):
         model = Lifter(self.network, dtype=compute_dtype(), rngs=rngs)
         if self.start_from:
             part = part_of(read_folder(self.start_from), "lifter", "lifter")
-            fill(model, for_posture(dict(part.tensors), model), what=self.start_from)
+            fill(model, with_evidence_of(dict(part.tensors), model), what=self.start_from)
         return model
 
     def batches(self, data: Path, run: Run) -> Iterator[Batch]:
-        poses = Poses.of((self.motion, *self.more_motion), data, self.held_out_subjects, False)
+        readers = self.motion, *self.more_motion
+        poses = Poses.of(readers, data, self.held_out_subjects, False, self.floor_weight)
         steps = grain.MapDataset.range(run.steps).seed(run.seed)
         rows = run.local_rows
         count = min(run.steps * run.batch_size, _POSTURES) if self.posture_share else 1
@@ -112,7 +115,7 @@ class LifterTask(Task[Lifter]):
 
     def loss(self, model: Lifter, batch: Batch, key: Array) -> tuple[Float[Array, ""], Metrics]:
         view = self._film(batch, key)
-        lifted = model(view.rays, view.confidence, view.posture_log_odds)
+        lifted = model(view.rays, view.confidence, **model.evidence(*_evidence(view)))
         lifted = jax.lax.optimization_barrier(lifted)
         errors_m = _joint_errors(lifted, view)
         loss = jnp.mean(_JOINT_WEIGHTS * _bounded(errors_m, 0.4)) / _JOINT_WEIGHTS.mean()
@@ -140,7 +143,7 @@ class LifterTask(Task[Lifter]):
 
     def score(self, model: Lifter, batch: Batch, key: Array) -> Metrics:
         view = self._film(batch, key)
-        lifted = model.symmetric(view.rays, view.confidence, view.posture_log_odds)
+        lifted = model.symmetric(view.rays, view.confidence, *_evidence(view))
         errors = _joint_errors(lifted, view)[:, _SCORED]
         root_error, log_size = _root_errors(lifted, view, through_solver=False)
         return {
@@ -175,11 +178,15 @@ class LifterTask(Task[Lifter]):
         return jax.lax.optimization_barrier(views)
 
 
-def for_posture(tensors: dict[str, np.ndarray], lifter: Lifter) -> dict[str, np.ndarray]:
-    """Another lifter's tensors, with or without the reading of posture, as `lifter` has it."""
-    fresh = jax.device_get(named_tensors(lifter))
-    learnt = tensors.pop("from_posture", fresh.get("from_posture"))
-    return tensors | ({"from_posture": learnt} if "from_posture" in fresh else {})
+def with_evidence_of(tensors: dict[str, np.ndarray], lifter: Lifter) -> dict[str, np.ndarray]:
+    """Another lifter's tensors, reading posture and gravity or not, as `lifter` does."""
+    fresh, optional = jax.device_get(named_tensors(lifter)), {"from_posture", "from_gravity"}
+    kept = {name: x for name, x in tensors.items() if name in fresh or name not in optional}
+    return {name: fresh[name] for name in optional & set(fresh)} | kept
+
+
+def _evidence(view: View) -> tuple[Array, Array]:
+    return view.posture_log_odds, weighted_up(view.up, view.up_sd)
 
 
 def _joint_errors(lifted: Lifted, view: View) -> Float[Array, "batch joint"]:

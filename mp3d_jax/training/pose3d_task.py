@@ -20,7 +20,7 @@ from mp3d_jax.geometry.skeletons import COCO, Skeleton
 from mp3d_jax.models.lifter import Lifter, LifterConfig
 from mp3d_jax.runtime import compute_dtype, cpu_count
 from mp3d_jax.training.keypoint_task import KeypointTask, Source
-from mp3d_jax.training.lifter_task import for_posture
+from mp3d_jax.training.lifter_task import with_evidence_of
 from mp3d_jax.training.losses import placed_poses
 from mp3d_jax.training.recipe import Batch, Goal, Metrics, Pictures, Run, Task, freeze
 from mp3d_jax.weights.folder import Part, read_folder
@@ -85,7 +85,7 @@ class _TrainsLifter:
             raise Mp3dError(f"The lifter of {self.start_from} reads boxes. Start from default.")
         trained = load_lifter(folder)
         if type(lifter) is type(trained):
-            fill(lifter, for_posture(_by_joint(trained, lifter), lifter), what=self.start_from)
+            fill(lifter, with_evidence_of(_by_joint(trained, lifter), lifter), what=self.start_from)
         return lifter, freeze(trained) if self.distillation_weight else None
 
     def _lifting_loss(

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Array
 from PIL import Image
 from rich.console import Console
 from rich.progress import track
@@ -23,8 +24,8 @@ from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.people import POSTURES
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.io.files import replacing
-from mp3d_jax.models.keypoints.crop_network import CropNetworkConfig
-from mp3d_jax.models.keypoints.probes import AgeHead, PostureHead
+from mp3d_jax.models.keypoints.crop_network import CropNetwork, CropNetworkConfig
+from mp3d_jax.models.keypoints.probes import AgeHead, PostureHead, knees_unseen
 from mp3d_jax.runtime import compute_dtype
 from mp3d_jax.training.recipe import Batch
 from mp3d_jax.weights.folder import read_folder
@@ -34,7 +35,11 @@ PROBES = {"age": AgeHead, "posture": PostureHead}
 """By their column of the labels, which is also their part of a model."""
 _SAME_BOX_IOU = 0.9
 _MILD = CropAugmentation(
-    log_scale=0.06, rotation_chance=0.15, occluder_chance=0.1, low_resolution_chance=0.08
+    log_scale=0.06,
+    rotation_chance=0.15,
+    cut_off_chance=0.3,
+    occluder_chance=0.1,
+    low_resolution_chance=0.08,
 )
 
 
@@ -47,7 +52,7 @@ class Views:
     """A table of ages and postures, as in data/README.md."""
     model: str = "default"
     """Whose crop network is read. The head is of use with that one only."""
-    counts: tuple[int, int] = (1, 5)
+    counts: tuple[int, int] = (2, 6)
     """Of most people, and of children and those who lie, who are few."""
     shrunk_chance: float = 0.4
     shrunk_px: tuple[float, float] = (28, 110)
@@ -69,7 +74,6 @@ def read_views(views: Views, data: Path) -> Batch:
         digest.update(tensor.tobytes())
     cached = data / "prepared" / f"views_{digest.hexdigest()[:12]}.npz"
     if not cached.exists():
-        read = jax.jit(lambda network, *inputs: network.find_joints(*inputs).features)
         config, labelled = network.config, views.reader.skeleton(data)
         cutter = PersonCrops(
             labelled, Skeleton(config.joints), config.margin, share=config.token_share
@@ -85,9 +89,10 @@ def read_views(views: Views, data: Path) -> Batch:
                 rare = ages[person] > 0 or postures[person] == POSTURES.index("lying")
                 for _ in range(count := views.counts[int(rare)]):
                     view = _view(views, config, cutter, photo, person, rng)
-                    features = read(network, view["crop"][None], view["box_size_px"][None])
+                    features, unseen = _read(network, view["crop"][None], view["box_size_px"][None])
                     row: dict[str, Any] = {
                         "features": np.asarray(features, np.float16)[0],
+                        "knees_unseen": np.asarray(unseen)[0],
                         "box_px": view["box_px"],
                         "age": ages[person],
                         "posture": postures[person],
@@ -103,6 +108,12 @@ def read_views(views: Views, data: Path) -> Batch:
             np.savez(file, allow_pickle=False, **stack(rows))
     with np.load(cached) as stored:
         return dict(stored)
+
+
+@jax.jit
+def _read(network: CropNetwork, *inputs: Array) -> tuple[Array | None, Array]:
+    found = network.find_joints(*inputs)
+    return found.features, knees_unseen(found.presence * found.sharpness, network.config.joints)
 
 
 def _view(

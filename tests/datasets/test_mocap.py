@@ -6,8 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from mp3d_jax.datasets.examples import Motion
 from mp3d_jax.datasets.mocap import AsfAmc
 from mp3d_jax.datasets.motion.asf_amc import parse_amc, parse_asf, pose
+from mp3d_jax.datasets.motion.poses import Poses
 from mp3d_jax.datasets.synthetic.bodies import shoulder_to_ankle, vary
 from mp3d_jax.datasets.synthetic.views import ViewAugmentation, observe
 from mp3d_jax.datasets.transforms.draws import Draws
@@ -154,3 +156,30 @@ def test_furniture_hides_the_legs_of_the_seated_more_often():
     confidence = np.array(jax.jit(film)(jnp.array([STANDING_M, seated]), numbers).confidence)
     hidden = np.mean(~confidence[..., ankles].any(axis=-1), axis=-1)
     np.testing.assert_allclose(hidden, [0.1, 0.5], atol=0.06)
+
+
+def test_a_blanket_hides_the_legs_of_those_who_lie_and_of_nobody_else():
+    how = ViewAugmentation(0.0, cut_off_chance=0.0, furniture_chance=0.0, blanket_chance=0.5)
+    bodies = jnp.array([STANDING_M, STANDING_M[:, [0, 2, 1]] * [1, -1, 1]])
+    numbers = np.random.default_rng(0).uniform(1e-4, 1 - 1e-4, (2, 500, 512)).astype("f4")
+    film = jax.vmap(jax.vmap(lambda body, row: observe(body, how, Draws(row)), (None, 0)))
+    confidence = np.array(jax.jit(film)(bodies, numbers).confidence)
+    legs = MP3D.indices("left_knee", "right_knee", "left_ankle", "right_ankle")
+    np.testing.assert_allclose(np.mean(~confidence[..., legs].any(-1), -1), [0, 0.5], atol=0.06)
+
+
+def test_the_up_of_a_view_runs_along_a_standing_body_within_its_error_bar():
+    numbers = np.random.default_rng(0).uniform(1e-4, 1 - 1e-4, (2000, 512)).astype("f4")
+    how, (left, right) = ViewAugmentation(mounted_chance=0.5), MP3D.indices("left_hip", "right_hip")
+    body = jnp.asarray(STANDING_M, "f4").at[left].set(STANDING_M[right] + [0, 1, 0])
+    view = jax.jit(jax.vmap(lambda row: observe(body, how, Draws(row))))(numbers)
+    true = view.joints_camera_m[:, left] - view.joints_camera_m[:, right]
+    gaps = np.linalg.norm(view.up - true / np.linalg.norm(true, axis=-1, keepdims=True), axis=-1)
+    # The median of a Rayleigh distribution is 1.18 standard deviations.
+    assert 0.9 < np.median((gaps / view.up_sd)[view.up_sd < 0.2]) < 1.5
+
+
+def test_floor_work_is_drawn_by_its_weight():
+    frames = np.array([STANDING_M, STANDING_M[:, [0, 2, 1]]], "f4")
+    drawn = Poses([Motion("a", "a", frames)], 4.0).sample(range(2000), np.random.default_rng(0))
+    assert np.mean(np.ptp(drawn[..., 1], axis=1) < 1) == pytest.approx(0.8, abs=0.03)

@@ -43,12 +43,18 @@ ELSEWHERE = {"hg_rcnn_smoke"}  # test_rcnn_task.py takes it through the same, at
 ELSEWHERE |= {name for name in ALL if name.startswith("mubynet")}  # test_mubynet_task.py
 ELSEWHERE |= {"body"}  # test_body_task.py
 ELSEWHERE |= {"age", "posture"}  # test_probe_task.py
-ELSEWHERE |= {"dense_head"}  # test_dense_head_task.py
+ELSEWHERE |= {"dense_head", "dense_head_distilled"}  # test_dense_head_task.py
 ELSEWHERE |= {"lens"}  # test_lens_task.py
 ELSEWHERE |= {name for name in ALL if name.startswith("finetune")}  # test_own_work.py
 VARIANTS = {"keypoints", "keypoints_gpu", "keypoints_refined", "hg_rcnn_overfit", "lifter"}
 VARIANTS |= {"lifter_3dhp", "lifter_3dhp_noisy", "lifter_h36m_true", "lifter_h36m_noisy"}
-VARIANTS |= {"lifter_postures", "lifter_photos", "keypoints_large"}
+VARIANTS |= {
+    "lifter_postures",
+    "lifter_photos",
+    "lifter_gravity",
+    "keypoints_large",
+    "keypoints_distilled",
+}
 """Shrunk, each is the program of another config with other numbers, or a part of it."""
 
 

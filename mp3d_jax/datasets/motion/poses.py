@@ -11,21 +11,32 @@ from mp3d_jax.datasets.builders import Reader, open_motions
 from mp3d_jax.datasets.examples import Motion
 from mp3d_jax.datasets.motion.knees import knee_offset, without_knee_offset
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.skeletons import MP3D
+
+_LOW_M = 0.3
 
 
 class Poses:
     """A long clip counts for more than a short one, but not in proportion."""
 
-    def __init__(self, clips: Sequence[Motion]) -> None:
+    def __init__(self, clips: Sequence[Motion], floor_weight: float = 1.0) -> None:
+        """A frame whose pelvis is near the floor counts `floor_weight` times."""
         self._joints = np.concatenate([clip.joints_world_m for clip in clips])
         lengths = np.array([len(clip.joints_world_m) for clip in clips])
         self._ends = np.repeat(np.cumsum(lengths), lengths)
         self._starts = self._ends - np.repeat(lengths, lengths)
-        self._cumulative = np.cumsum(np.repeat(lengths**-0.25, lengths))
+        heights_m = self._joints[..., 1]
+        low = heights_m[:, MP3D.joints.index("pelvis")] - heights_m.min(axis=1) < _LOW_M
+        self._cumulative = np.cumsum(np.repeat(lengths**-0.25, lengths) * floor_weight**low)
 
     @classmethod
     def of(
-        cls, readers: Sequence[Reader], data: Path, subjects: Sequence[str], held_out: bool
+        cls,
+        readers: Sequence[Reader],
+        data: Path,
+        subjects: Sequence[str],
+        held_out: bool,
+        floor_weight: float = 1.0,
     ) -> "Poses":
         """The clips of the held-out `subjects`, or else those of everyone else."""
         motions = (motion for reader in readers for motion in open_motions(reader, data))
@@ -34,7 +45,7 @@ class Poses:
             raise Mp3dError(
                 f"--task.held-out-subjects must name some subjects of {readers[0]}, but not all."
             )
-        return cls(_with_calibrated_knees(clips))
+        return cls(_with_calibrated_knees(clips), floor_weight)
 
     def sample(self, rows: range, rng: np.random.Generator) -> Float[np.ndarray, "row joint 3"]:
         return self._joints[self._frames(rows, rng)]

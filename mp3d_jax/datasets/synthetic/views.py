@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
 from mp3d_jax.datasets.transforms.draws import Draws
 from mp3d_jax.geometry.people import POSTURES
@@ -88,6 +88,8 @@ class ViewAugmentation:
     """That the camera looks down from a wall, a ceiling or a drone."""
     furniture_chance: float = 0.06
     """That something hides the legs of someone who stands."""
+    blanket_chance: float = 0.0
+    """That something hides the legs, and perhaps the hips, of someone who lies."""
 
 
 class _Tool(NamedTuple):
@@ -106,18 +108,22 @@ class View(NamedTuple):
     true_rays: Float[Array, "*batch 22 2"]
     """The same noisy joints as `rays`, through the true focal length."""
     posture_log_odds: Float[Array, "*batch posture"]
+    up: Float[Array, "*batch 3"]
+    """As something else in the picture shows it, with an error of `up_sd` radians."""
+    up_sd: Float[Array, "*batch"]
 
 
 def observe(body: Joints, how: ViewAugmentation, rng: Draws) -> View:
     """Film a body that has y up from a random place."""
     tool = _tool(how, rng)
     body = jnp.where(tool.face, _as_coco_labels(body), body)
-    joints = _in_random_camera(body, how.mounted_chance, rng)
+    joints, up = _in_random_camera(body, how.mounted_chance, rng)
     hidden = _behind_furniture(body, how.furniture_chance, rng)
+    hidden |= _under_a_blanket(body, how.blanket_chance, rng)
     rays, confidence = _measure(joints, hidden, how, tool, rng)
     lens_error = jnp.exp(how.log_focal_sd * rng.normal() * rng.exponential())
     looks = tool.detector * _posture_log_odds(body, confidence, rng)
-    return View(joints, rays * lens_error, confidence, rays, looks)
+    return View(joints, rays * lens_error, confidence, rays, looks, *_noisy_up(up, rng))
 
 
 def measure(
@@ -131,16 +137,29 @@ def _posture_log_odds(
     body: Joints, confidence: Float[Array, "22"], rng: Draws
 ) -> Float[Array, " posture"]:
     """The exact log likelihood ratios of a classifier that is weak for some people."""
-    trunk_rise = unit(body[_HEAD] - body[_PELVIS])[1]
-    bent = unit(body[_KNEES] - body[_HIPS])[:, 1].mean() > -0.6
-    posture = bent * jnp.where(trunk_rise > 0.5, POSTURES.index("sitting"), POSTURES.index("lying"))
     skill = rng.uniform(high=_POSTURE_SKILL) * (confidence[_KNEES].sum() < 1)
-    logits = skill * (skill * (np.arange(len(POSTURES)) == posture) + rng.normal((len(POSTURES),)))
+    truth = np.arange(len(POSTURES)) == _posture(body)
+    logits = skill * (skill * truth + rng.normal((len(POSTURES),)))
     return logits - logits[0]
 
 
-def _in_random_camera(body: Joints, mounted_chance: float, rng: Draws) -> Joints:
-    """Mostly a hand-held or tripod camera at eye height, but sometimes anywhere."""
+def _posture(body: Joints) -> Int[Array, ""]:
+    trunk_rise = unit(body[_HEAD] - body[_PELVIS])[1]
+    bent = unit(body[_KNEES] - body[_HIPS])[:, 1].mean() > -0.6
+    return bent * jnp.where(trunk_rise > 0.7, POSTURES.index("sitting"), POSTURES.index("lying"))
+
+
+def _noisy_up(up: Float[Array, "3"], rng: Draws) -> tuple[Float[Array, "3"], Float[Array, ""]]:
+    """The error bar is often too small, and now and then the picture deceives altogether."""
+    sd = jnp.where(rng.chance(0.25), 1.0, 0.015 * jnp.exp(rng.uniform(high=2.6)))
+    error = jnp.where(rng.chance(0.03), 0.6, sd * jnp.exp(0.5 * rng.normal()))
+    return unit(up + error * rng.normal((3,))), sd
+
+
+def _in_random_camera(
+    body: Joints, mounted_chance: float, rng: Draws
+) -> tuple[Joints, Float[Array, "3"]]:
+    """Mostly at eye height, but sometimes anywhere. Also which way is up in the camera's frame."""
     centre = body.mean(axis=0)
     distance = jnp.clip(4.5 * jnp.exp(0.65 * rng.normal()), 1.5, 60)
     distance = jnp.where(rng.chance(0.05), rng.uniform(low=0.7, high=2.0), distance)
@@ -161,7 +180,7 @@ def _in_random_camera(body: Joints, mounted_chance: float, rng: Draws) -> Joints
     toward = rotate(about(1, beside_axis) @ about(0, -elevation), jnp.array([[0.0, 0.0, 1.0]]))
     R_camera_level = about(2, roll) @ about(0, elevation - below_axis)
     joints = rotate(R_camera_level, level + distance * toward)
-    return joints.at[:, 2].add(jnp.maximum(0.4 - joints[:, 2].min(), 0))
+    return joints.at[:, 2].add(jnp.maximum(0.4 - joints[:, 2].min(), 0)), -R_camera_level[:, 1]
 
 
 def _tool(how: ViewAugmentation, rng: Draws) -> _Tool:
@@ -186,6 +205,13 @@ def _behind_furniture(body: Joints, chance: float, rng: Draws) -> Bool[Array, "2
     seated = (rise[_KNEES].min() > -0.2) & (rise[_ANKLES].max() < -0.15)
     top = 0.18 - jnp.where(seated, 0.2, 0.68) * (1 - rng.uniform())
     return rng.chance(jnp.where(seated, 5, 1) * chance) & (rise[_HEAD] > 0.4) & (rise < top)
+
+
+def _under_a_blanket(body: Joints, chance: float, rng: Draws) -> Bool[Array, "22"]:
+    legs = np.isin(np.arange(22), [_KNEES, _ANKLES])
+    hips = np.isin(np.arange(22), [*_HIPS, _PELVIS, _SPINE]) & rng.chance(0.6)
+    in_bed = (_posture(body) == POSTURES.index("lying")) & (jnp.ptp(body[:, 1]) < 0.7)
+    return rng.chance(chance) & in_bed & (legs | hips)
 
 
 def _measure(

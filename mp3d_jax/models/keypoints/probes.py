@@ -4,6 +4,7 @@ import dataclasses
 from typing import ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
@@ -47,6 +48,13 @@ class PostureHead(Probe):
     """A table or a bed says what hidden legs do."""
 
     classes = len(POSTURES)
+
+
+def knees_unseen(
+    confidence: Float[Array, "batch joint"], joints: tuple[str, ...]
+) -> Float[Array, " batch"]:
+    """From 0 to 1: how far someone's posture is left to their looks."""
+    return jnp.clip(1 - (confidence * np.char.endswith(joints, "knee")).sum(-1), 0, 1)
 
 
 def trusted(
