@@ -255,14 +255,13 @@ class Placer(nnx.Module):
             return posed, jnp.where(last | (sd == 0), state[1], moved)
 
         def step(state: tuple[Posed, Array], left: Array) -> tuple[tuple[Posed, Array], None]:
-            needed = search | (
-                left <= (isinstance(self.lifter, Lifter) and self.lifter.config.reads_gravity)
-            )
+            needed = search | (left < fewest)
             return jax.lax.cond(needed, one_round, lambda *_: state, state, left == 0), None
 
+        fewest = 2 if isinstance(self.lifter, Lifter) and self.lifter.config.reads_gravity else 1
         unseen = 0 * confidence
         blank = Posed(on_rays(xy_px, 0 * xy_px[..., :1]), unseen, unseen, unseen[:, 0])
-        return jax.lax.scan(step, (blank, 0 * prior), np.arange(ROUNDS)[::-1])[0]
+        return jax.lax.scan(step, (blank, 0 * prior), jnp.arange(ROUNDS)[::-1])[0]
 
     def _lift(self, people: People, focal_px: Array, up: Array) -> Lifted:
         if isinstance(self.lifter, Lifter):

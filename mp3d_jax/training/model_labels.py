@@ -8,6 +8,7 @@ import numpy as np
 
 from mp3d_jax.datasets.examples import Photo
 from mp3d_jax.datasets.published import files_under
+from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.boxes import BODY_SHARE, area
 from mp3d_jax.geometry.skeletons import Skeleton
 from mp3d_jax.inference.finding import load_finder
@@ -63,7 +64,8 @@ class ModelLabelled:
 
     def _teacher(self) -> ModelFolder:
         model = read_folder(self.teacher)
-        part_of(model, "keypoints", "crop_network")
+        if part_of(model, "keypoints").architecture != "crop_network":
+            raise Mp3dError(f"{self.teacher} has no crop network. Give a teacher such as default.")
         detector = {"canvas_px": self.canvas_px, "min_box_px": self.min_box_px}
         return model.changed(
             detector=detector | {"min_box_score": 0.9, "closer_look": "never"},

@@ -5,6 +5,7 @@ from PIL import Image
 from mp3d_jax.datasets.builders import open_photos
 from mp3d_jax.datasets.examples import decode
 from mp3d_jax.errors import Mp3dError
+from mp3d_jax.geometry.boxes import longer_side
 from mp3d_jax.inference import batching, finder
 from mp3d_jax.training.model_labels import ModelLabelled
 
@@ -16,7 +17,7 @@ def test_the_labels_lie_on_the_upright_photo(estimator, trunks, sample, tmp_path
     sideways[0x0112] = 6
     photo.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "photos/inner/a.jpg", exif=sideways)
     Image.new("RGB", photo.size).save(tmp_path / "photos/nobody.png")
-    reader = ModelLabelled("photos", crop_size_px=(168, 252), min_box_px=28, min_score=0.25)
+    reader = ModelLabelled("photos", min_box_px=28, min_score=0.25)
     [labelled] = open_photos(reader, tmp_path)
     assert (labelled.name, decode(labelled).size) == ("inner/a.jpg", photo.size)
 
@@ -24,12 +25,12 @@ def test_the_labels_lie_on_the_upright_photo(estimator, trunks, sample, tmp_path
     assert reader.skeleton(tmp_path) == estimator.first_pass.skeleton
     gaps_px = np.linalg.norm(labelled.joints_px[:, None] - people.joints_image, axis=-1)
     assert gaps_px.shape[:2] == (2, 2)
-    assert np.median(gaps_px, axis=-1).min(axis=1).max() < 5
+    assert np.median(gaps_px, axis=-1).min(axis=1).max() < 0.05 * longer_side(people.box).min()
     assert labelled.labelled.sum(axis=-1).min() >= 14
 
 
 def test_a_wrong_teacher_or_folder_is_named(tmp_path):
     with pytest.raises(Mp3dError, match="photos: is missing"):
         open_photos(ModelLabelled("photos"), tmp_path)
-    with pytest.raises(Mp3dError, match="crop_network"):
+    with pytest.raises(Mp3dError, match="has no crop network"):
         ModelLabelled("photos", "mubynet").skeleton(tmp_path)
