@@ -5,14 +5,19 @@ DATA ?= data
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRAS)
 
-.PHONY: demo test lint weights gpu-check
+.PHONY: demo test test-all lint weights gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/mp3d predict data/sample.jpg --out out/demo --mesh --export html
 	@echo "Open out/demo/viewer.html in a browser, or out/demo/pictures/sample.poses.jpg"
 
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow'
+
+# Run this before a release, and after a change to sharding, a training step or a guide.
+test-all: lint
+	$(PYTEST)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

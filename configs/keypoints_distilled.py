@@ -25,6 +25,7 @@ recipe = Recipe(
         sources=(*(replace(x, share=share) for x, share in _SHARES), _UNLABELLED),
         start_from=_START,
         averaged_with=(),
+        network=replace(_before.network, small_box_px=80),
         augmentation=replace(_before.augmentation, low_resolution_chance=0.1),
         small_every=2,
         small_low_resolution_chance=0.4,

@@ -5,6 +5,7 @@ import dataclasses
 import math
 import runpy
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -285,4 +286,7 @@ def main(arguments: list[str]) -> None:
     command = tyro.cli(_Command, args=arguments, config=(tyro.conf.FlagCreatePairsOff,))
     keep_freed_memory()
     enable_compilation_cache()
-    command.run()
+    with warnings.catch_warnings():
+        # They are advice on single images, which the model gets without their names.
+        warnings.filterwarnings("ignore", r"array_\d+: ")
+        command.run()

@@ -31,6 +31,7 @@ from mp3d_jax.weights.folder import Part, read_folder
 from mp3d_jax.weights.registry import export_network
 
 _SMALL_PX = 60
+_KNEES_SEEN_WEIGHT = 0.05
 _CALIBRATION_RATE = 30.0
 """Its few weights have further to go than the kernel's."""
 
@@ -157,6 +158,11 @@ class AgeTask(ProbeTask):
 
 class PostureTask(ProbeTask):
     column = "posture"
+
+    def _labelled(self, data: Path) -> Batch:
+        """Legs that show give the posture away, and then nobody asks this head."""
+        views = super()._labelled(data)
+        return views | {"weight": views["weight"] * (_KNEES_SEEN_WEIGHT + views["knees_unseen"])}
 
     def outcomes(self, log_odds: Array, label: Array) -> dict[str, tuple[Array, Array]]:
         right = log_odds.argmax(axis=-1) == label

@@ -25,7 +25,12 @@ ANNY = "anny"
 _PRESETS: dict[str, dict[str, dict[str, Any] | None]] = {
     "accurate": {
         "detector": {"canvas_px": [768, 576], "min_box_score": 0.6, "closer_look": "always"},
-        "keypoints": {"crop_size_px": [280, 420], "mirrored": True},
+        "keypoints": {
+            "crop_size_px": [280, 420],
+            "small_crop_size_px": [224, 336],
+            "small_box_px": 110,
+            "mirrored": True,
+        },
     },
     "fast": {
         "detector": {"canvas_px": [448, 320], "min_box_score": 0.8, "closer_look": "long"},

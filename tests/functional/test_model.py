@@ -30,7 +30,7 @@ def at_depth(estimate, metres):
     return (estimate.translation[0, 2] - metres) / 0.5
 
 
-@pytest.mark.parametrize("name", ["default", "mubynet"])
+@pytest.mark.parametrize("name", ["default", pytest.param("mubynet", marks=pytest.mark.slow)])
 def test_it_agrees_with_predict_and_is_finite_with_nobody(name, trunks, estimator, sample):
     model = functional.load(name, max_people=3)
     image = np.asarray(Image.open(sample).resize((640, 360)))
@@ -92,6 +92,7 @@ def test_it_exports_with_terms_under_vmap_and_jvp_for_accelerators_without_host_
     assert (2, 2, len(tiny.joints), 3) in [aval.shape for aval in restored.out_avals]
 
 
+@pytest.mark.slow
 def test_eight_devices_give_the_result_of_one_and_each_does_its_share():
     flags = {"XLA_FLAGS": os.environ["XLA_FLAGS"] + " --xla_force_host_platform_device_count=8"}
     command = [sys.executable, "-m", "tests.functional.on_eight_devices"]

@@ -24,6 +24,7 @@ ELSEWHERE = {
     "docs/tutorial.md",  # tests/placement/test_tutorial.py
     "docs/hg-rcnn.md",  # tests/weights/test_keypoint_rcnn.py, tests/training/test_rcnn_task.py
 }
+SLOW = {"docs/guide-placement.md", "docs/guide-evaluation.md"}
 # These install, download, need a cluster or take minutes. `.ci/run` itself runs make.
 NOT_RUN = (
     "make ",
@@ -72,7 +73,14 @@ def run(line):
             assert line.startswith(NOT_RUN), f"Say here how to run: {line}"
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p not in ELSEWHERE and fenced(p)])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(p, marks=[pytest.mark.slow] * (p in SLOW))
+        for p in PAGES
+        if p not in ELSEWHERE and fenced(p)
+    ],
+)
 def test_the_examples_run(page, unchecked, trunks, sample, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(estimator, "load", lambda model="default": _load(model))

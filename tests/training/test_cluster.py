@@ -26,6 +26,7 @@ def test_eight_devices_give_the_result_of_one(tmp_path, unbroken, flags, split):
     assert_same_run(tmp_path, unbroken)
 
 
+@pytest.mark.slow
 def test_two_processes_with_their_own_caches_are_killed_and_give_the_result_of_one(
     tmp_path, unbroken
 ):

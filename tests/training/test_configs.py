@@ -46,6 +46,7 @@ ELSEWHERE |= {"age", "posture"}  # test_probe_task.py
 ELSEWHERE |= {"dense_head", "dense_head_distilled"}  # test_dense_head_task.py
 ELSEWHERE |= {"lens"}  # test_lens_task.py
 ELSEWHERE |= {name for name in ALL if name.startswith("finetune")}  # test_own_work.py
+SLOW = {"hg_rcnn_coco", "hg_rcnn_plain_head"}
 VARIANTS = {"keypoints", "keypoints_gpu", "keypoints_refined", "hg_rcnn_overfit", "lifter"}
 VARIANTS |= {"lifter_3dhp", "lifter_3dhp_noisy", "lifter_h36m_true", "lifter_h36m_noisy"}
 VARIANTS |= {
@@ -116,7 +117,14 @@ def frozen_by_config(task, name):
     return False
 
 
-@pytest.mark.parametrize("name", [name for name in ALL if name not in ELSEWHERE | VARIANTS])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW))
+        for name in ALL
+        if name not in ELSEWHERE | VARIANTS
+    ],
+)
 def test_two_steps_export_loading_and_evaluation(name, data, start, tmp_path, monkeypatch):
     recipe = shrunk(name, data)
     task = recipe.task

@@ -14,6 +14,7 @@ from unittest import mock
 
 import jax
 import numpy as np
+import pytest
 from flax import nnx
 
 from mp3d_jax.models.camera.from_pixels import LensFeatures
@@ -99,6 +100,7 @@ def test_every_configs_task_is_among_the_steps():
         assert any(isinstance(tasks[step], type(task)) for step in STEPS), name
 
 
+@pytest.mark.slow
 def test_every_step_lowers_for_cuda_and_gathers_nothing(data):
     done = subprocess.run(
         [sys.executable, "-m", "tests.training.test_eight_gpus", data, *STEPS],

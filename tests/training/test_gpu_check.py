@@ -32,6 +32,7 @@ def test_it_passes_without_the_optional_packages():
 
 
 @pytest.mark.parametrize("name", ["keypoints", "hg-rcnn", "mubynet"])
+@pytest.mark.slow
 def test_the_other_networks_trace(name):
     """`python -m benchmarks.gpu_check --cpu` compiles them too, in a few minutes."""
     task = gpu_check.TASKS[name]()

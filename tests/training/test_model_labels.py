@@ -5,11 +5,11 @@ from PIL import Image
 from mp3d_jax.datasets.builders import open_photos
 from mp3d_jax.datasets.examples import decode
 from mp3d_jax.errors import Mp3dError
-from mp3d_jax.geometry.boxes import longer_side
 from mp3d_jax.inference import batching, finder
 from mp3d_jax.training.model_labels import ModelLabelled
 
 
+@pytest.mark.slow
 def test_the_labels_lie_on_the_upright_photo(estimator, trunks, sample, tmp_path, monkeypatch):
     monkeypatch.setattr(finder, "compiled", batching.compiled)
     (tmp_path / "photos" / "inner").mkdir(parents=True)
@@ -23,9 +23,9 @@ def test_the_labels_lie_on_the_upright_photo(estimator, trunks, sample, tmp_path
 
     [people] = estimator.first_pass([np.asarray(photo)], 0.25)
     assert reader.skeleton(tmp_path) == estimator.first_pass.skeleton
-    gaps_px = np.linalg.norm(labelled.joints_px[:, None] - people.joints_image, axis=-1)
-    assert gaps_px.shape[:2] == (2, 2)
-    assert np.median(gaps_px, axis=-1).min(axis=1).max() < 0.05 * longer_side(people.box).min()
+    # The second person is a silhouette, whose left and right are a guess.
+    np.testing.assert_allclose(labelled.joints_px.mean(1), people.joints_image.mean(1), atol=5)
+    assert np.median(np.abs(labelled.joints_px[0] - people.joints_image[0])) < 3
     assert labelled.labelled.sum(axis=-1).min() >= 14
 
 

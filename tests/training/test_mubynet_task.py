@@ -78,6 +78,7 @@ def predicted(folder, data, out):
     assert np.isfinite(joints).all() and np.shape(joints)[1:] == (22, 3)
 
 
+@pytest.mark.slow
 def test_the_shipped_recipe_trains_measures_both_ablations_and_is_scored(data, tmp_path):
     folder = trained(shrunk("mubynet", data), tmp_path)
     figures = read_folder(folder).parts["keypoints"].training["validation"]

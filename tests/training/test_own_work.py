@@ -183,6 +183,7 @@ def test_the_error_of_a_place_reaches_the_2d_joints_through_the_solver(data):
     assert slope == pytest.approx((high - low) / 0.02, rel=0.05)
 
 
+@pytest.mark.slow
 def test_an_own_backbone_and_lifter_train_as_one_chain_and_load(data, start, tmp_path, monkeypatch):
     recipe = configured("examples/own_networks.py", data, start, "--task.sources.0.held-out 1")
     own = type(recipe.task)

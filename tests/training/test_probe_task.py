@@ -30,6 +30,7 @@ def test_a_head_learns_a_likelihood_ratio_whatever_the_shares(name, shares, tmp_
     label[-500:] = -1  # Not labelled.
     views = {"features": np.float32(np.c_[3 * x + 7]), name: label, "box_px": box_px}
     views |= {"weight": np.ones_like(box_px), "photo": np.arange(len(x)), "crop_px": box_px}
+    views["knees_unseen"] = np.ones_like(box_px)
     monkeypatch.setattr(probe_task, "read_views", lambda *_: views)
     recipe = load_recipe(CONFIGS / f"{name}.py")
     recipe = replace(
