@@ -23,7 +23,10 @@ def without_duplicates(people: People, min_score: ArrayLike, skeleton: Skeleton)
     enough = jnp.sum(people.confidence > 0, axis=-1) >= min(_FEWEST_JOINTS, len(skeleton))
     people = _best_first(people.replace(valid=people.valid & enough & (people.score >= min_score)))
     xy_px, own_px = people.joints_image, BODY_SHARE * area(people.box) + 0.5
-    close = joint_similarity(xy_px[:, None], xy_px, (own_px[:, None] + own_px) / 2, skeleton)
+    area_px = (own_px[:, None] + own_px) / 2
+    # A box on a part of someone, such as one leg, cannot tell left from right.
+    sides = xy_px, xy_px[:, skeleton.mirror]
+    close = jnp.maximum(*(joint_similarity(xy_px[:, None], x, area_px, skeleton) for x in sides))
     weight = people.confidence / jnp.maximum(people.confidence.sum(axis=-1, keepdims=True), 1e-6)
     same = jnp.sum(close * weight[:, None], axis=-1) > _DUPLICATE_OKS
     people = _best_first(people.replace(valid=unbeaten(same, people.valid)))

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from mp3d_jax.geometry.people import People
+from mp3d_jax.inference.following import is_good
 from mp3d_jax.inference.origins import Origin
 from mp3d_jax.inference.windows import windows_of
 from mp3d_jax.io.stored import mapped, stored
@@ -18,6 +19,7 @@ from mp3d_jax.tracking.filters import FEWEST_FRAMES
 _BRIEF_S = 0.5
 """A doubtful detection is followed for up to this long before the detector looks again."""
 _SURE = 0.4
+_GOOD_SHARE = 0.1
 
 
 def identities(
@@ -85,6 +87,10 @@ def _tracked(
     lasting = (counts >= FEWEST_FRAMES) & (sure | (counts * step_s > _BRIEF_S))
     for end in ids[0], ids[-1]:
         lasting[end] |= sure[end] | (counts[end] == len(ids))
+    # The detector repeats its mistakes on a still background, but the joints never bear them out.
+    lasting &= (
+        np.bincount(everyone, np.concatenate([is_good(f) for f in frames])) > _GOOD_SHARE * counts
+    )
     return [np.where(lasting[own], own, -1) for own in ids]
 
 

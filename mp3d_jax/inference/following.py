@@ -99,9 +99,9 @@ class Follower:
             last = run.last.tracks
             read = self._read(image, last, min_score)
             steady = read.people.valid & (read.people.score > _SUDDEN * last.people.score)
-            now = Followed(frame, self._distinct(read.take(steady | _is_good(read.people))))
+            now = Followed(frame, self._distinct(read.take(steady | is_good(read.people))))
             people = now.tracks.people
-            lost = len(people) < steady.sum() or np.any(_is_good(last.people) & ~steady)
+            lost = len(people) < steady.sum() or np.any(is_good(last.people) & ~steady)
             boxes_px = np.vstack([run.looked.tracks.people.box, people.box]) / frame.factor
             before = run.looked.frame.small
             if lost or (run.watching and changed_elsewhere(before, frame.small, boxes_px)):
@@ -158,7 +158,7 @@ class Follower:
                 return
             own = image or upload(followed.frame.pixels)
             read = self._read(own, tracks.take(~there), min_score)
-            tracks = self._add(followed, read.take(_is_good(read.people)))
+            tracks = self._add(followed, read.take(is_good(read.people)))
 
     def _add(self, followed: Followed, new: Tracks) -> Tracks:
         """Gives those of `new` who were not there yet, or who replace a poorer copy."""
@@ -191,7 +191,7 @@ class Follower:
         return tracks._replace(people=people.replace(valid=valid))
 
 
-def _is_good(people: People) -> np.ndarray:
+def is_good(people: People) -> np.ndarray:
     best = best_score(Detections(people.box, np.ones(len(people)), people.valid))
     return people.valid & (people.score >= _GOOD * best)
 

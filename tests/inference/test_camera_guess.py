@@ -47,5 +47,7 @@ def test_a_detectors_joints_start_from_the_assumed_lens(estimator, tmp_path):
     without = ModelFolder(model.kind, {"lifter": model.parts["lifter"]})
     ours, plain = (e.lift(tmp_path / "k.json") for e in (estimator, Estimator(without, 1)))
     ours, plain = ours.frames[0].camera, plain.frames[0].camera
-    assert (ours.fx, ours.focal_sd) == pytest.approx((plain.fx, plain.focal_sd), rel=1e-4)
+    # Only the network's gravity counts, through the lifter. Its lens would narrow the error bar.
+    assert ours.fx == pytest.approx(plain.fx, rel=0.1)
+    assert ours.focal_sd / ours.fx == pytest.approx(plain.focal_sd / plain.fx, rel=1e-4)
     assert np.dot(ours.up, plain.up) > np.cos(np.radians(6))

@@ -86,6 +86,18 @@ def test_a_flicker_gets_no_id_and_a_gap_stays_a_gap(blocks, there, listed):
     assert ids(frames) == [[0, 1] if i in listed else [0] for i in range(20)]
 
 
+@pytest.mark.parametrize(("score", "listed"), [(0.45, [0]), (0.6, [0, 1])])
+def test_clutter_that_the_joints_never_bear_out_gets_no_id(blocks, score, listed):
+    ours = blocks()
+
+    def scored(boxes):
+        people = Blocks()._people(boxes)
+        return people.replace(score=np.where(people.box[:, 0] > 200, score, 0.8).astype("f4"))
+
+    ours.networks._people = scored
+    assert ids(ours.predict(walking(20, newcomer=range(20)), sequence=True).frames) == [listed] * 20
+
+
 @pytest.mark.parametrize("followed", [True, False])
 def test_a_cut_starts_a_shot_with_its_own_ids_and_lens(blocks, run, followed):
     frames = run(blocks(followed), walking(8) + walking(8, view(B), range(8)))

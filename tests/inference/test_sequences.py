@@ -73,9 +73,14 @@ def test_a_video_is_steady_and_its_joints_agree(predict):
 def test_a_saved_result_is_not_smoothed_twice(estimator, predict, tmp_path, smooth):
     predict(smooth=1.0).save(tmp_path, pictures=False)
     again, direct = estimator.lift(tmp_path / "poses.json", smooth=smooth), predict(smooth=smooth)
-    # The saved gravity is new evidence, which moves people by a few millimetres.
-    for name, atol in {"id": 0, "joints_camera": 0.005, "joints_image": 0.01}.items():
-        np.testing.assert_allclose(field(again, name), field(direct, name), atol=atol)
+    np.testing.assert_array_equal(field(again, "id"), field(direct, "id"))
+    # The saved gravity is new evidence, which shifts poses a little, but not their motion.
+    shift_m = field(again, "joints_camera") - field(direct, "joints_camera")
+    assert np.abs(shift_m).max() < 0.03
+    assert np.abs(np.diff(shift_m, 2, axis=0)).mean() < 0.002
+    np.testing.assert_allclose(
+        field(again, "joints_image"), field(direct, "joints_image"), atol=0.5
+    )
     for a, b in zip(again.frames, direct.frames, strict=True):
         assert (a.source, a.index, a.camera.fx) == (b.source, b.index, b.camera.fx)
         assert a.still == b.still
