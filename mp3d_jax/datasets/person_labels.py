@@ -1,16 +1,17 @@
 """Tables that give the people in some photos a class, such as their age or their posture."""
 
 import collections
-import csv
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from mp3d_jax.errors import Mp3dError
 from mp3d_jax.geometry.boxes import pairwise_iou
-from mp3d_jax.io.files import file_error, reading
+from mp3d_jax.io.fields import Csv, about, unexpected
+from mp3d_jax.io.files import read_text
 
-_COLUMNS = "image_id", "x", "y", "width", "height"
+_COLUMNS = "imageid", "x", "y", "width", "height"
 
 
 class PersonLabels:
@@ -21,17 +22,18 @@ class PersonLabels:
 
     def __init__(self, path: Path, column: str, classes: int) -> None:
         self._rows = collections.defaultdict(list)
-        with reading(path), path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-            for line, row in enumerate(csv.DictReader(file), 2):
-                try:
-                    name, *box = (row[column] for column in _COLUMNS)
-                    x, y, width, height = map(float, box)
-                    if label := row.get(column):
-                        kind = range(classes).index(int(label))
-                        self._rows[name].append((x, y, x + width, y + height, kind))
-                except (KeyError, TypeError, ValueError) as error:
-                    wanted = f"Give {', '.join(_COLUMNS)}, and {column} from 0 to {classes - 1}."
-                    raise file_error(path, f"has a fault in line {line}. {wanted}") from error
+        text = read_text(path)
+        with about(path):
+            if (table := Csv.parse(text, set(_COLUMNS).issubset)) is None:
+                raise Mp3dError("has no header. Start it with image_id,x,y,width,height.")
+            for place, row in table.rows():
+                with about(place):
+                    x, y, width, height = (table.number(row, name) for name in _COLUMNS[1:])
+                    if (kind := table.number(row, column, -1.0)) not in range(-1, classes):
+                        raise unexpected(column, row[column], f"a number from 0 to {classes - 1}")
+                if kind >= 0:
+                    name = row.get("imageid", "").lstrip("0")
+                    self._rows[name].append((x, y, x + width, y + height, int(kind)))
 
     @property
     def everyone(self) -> list[int]:

@@ -73,3 +73,9 @@ def test_a_label_goes_to_the_one_box_that_fits_it_best(tmp_path):
     assert PersonLabels(path, "age", 4).of("7.jpg", boxes, 0.5).tolist() == [-1, -1, -1]
     with pytest.raises(Mp3dError, match="line 2"):
         PersonLabels(path, "age", 2)
+
+
+def test_labels_are_read_as_a_spreadsheet_saves_them(tmp_path):
+    path = tmp_path / "ages.csv"
+    path.write_text("Image ID;X;Y;Width;Height;Age\n70;10,5;10;20;40;2,0\n;;;;;\n", "utf-16")
+    assert PersonLabels(path, "age", 4).of("70.jpg", np.array([[10, 10, 30, 50.0]]), 0.9) == [2]
