@@ -154,10 +154,10 @@ def _plot(seconds: dict[str, float], ap: dict[str, float], path: Path) -> None:
         for name, point in zip(scores, points, strict=True):
             axes.annotate(name, point, (0, 7), textcoords="offset points", ha="center")
     axes.set(xscale="log", xlabel="Milliseconds a photo", ylabel="Keypoint AP")
-    axes.set_xticks(ticks := [50, 100, 200, 500, 1000, 2000], list(map(str, ticks)))
+    axes.set_xticks(ticks := [20, 50, 100, 200, 500, 1000, 2000], list(map(str, ticks)))
     axes.margins(0.15)
     axes.grid(alpha=0.3)
-    axes.legend(loc="lower right", fontsize="small")
+    figure.legend(loc="outside lower center", fontsize="small", frameon=False)
     figure.savefig(path, dpi=110)
 
 
