@@ -24,6 +24,11 @@ if version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it does n
     _QUICK_TO_COMPILE += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _QUICK_TO_COMPILE)
 
+# Workers that share cores waste time in XLA's spinning threads.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % workers :: workers] or cores)
+
 ROOT = Path(__file__).parents[1]
 # Workers and subprocesses share their programs, in a cache that is not the user's own.
 for name, value in {
